@@ -1,0 +1,3 @@
+from clawmini.cli import main
+
+main()

@@ -1,0 +1,219 @@
+"""What settings.json may hold. `schema/settings.schema.json` is generated from this."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from clawmini.errors import ClawminiError, suggest
+from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
+from clawmini.settings.providers import ECHO, PREDEFINED, REDEFINABLE, Provider, find_provider, providers_from
+from clawmini.settings.schedule import Schedule, parse_schedule
+from clawmini.settings.zones import zone_name
+from clawmini.stamps.style import NAMED, OFF, Style, style_for, style_named
+
+T = TypeVar("T")
+
+
+def _checked(check: Callable[[T], T]) -> Callable[[T], T]:
+    """Lets pydantic add the key's path to one of our errors."""
+
+    def validate(value: T) -> T:
+        try:
+            return check(value)
+        except ClawminiError as error:
+            raise ValueError(str(error)) from None
+
+    return validate
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+def _style_setting(value: object) -> object:
+    word = _word(value)
+    if word in (True, "true", "default", False, "false", OFF):
+        return word in (True, "true", "default")
+    if not isinstance(value, str):
+        raise ValueError("use true, false or a string")
+    return style_named(str(word) if word in NAMED else value).name
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url := url.strip().rstrip("/"))
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("give a URL that starts with http:// or https://")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("give a URL with no password or query; keys belong in .env")
+    return url
+
+
+def _provider_name(name: str) -> str:
+    name = name.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+        raise ValueError("a provider's name has only letters, digits, '_' and '-'")
+    if name in PREDEFINED and name not in REDEFINABLE:
+        raise ValueError(f'"{name}" is predefined; give your provider another name')
+    return name
+
+
+def _no_twins(providers: object) -> object:
+    if isinstance(providers, dict) and len({_word(name) for name in providers}) < len(providers):
+        raise ValueError("two providers have the same name")
+    return providers
+
+
+def _without_nulls(table: object) -> object:
+    return {k: v for k, v in table.items() if v is not None} if isinstance(table, dict) else table
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-_\s]", "", key.lower())
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, use_attribute_docstrings=True)
+    foreign_keys: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell(cls, given: Any) -> Any:
+        return cls.spelled(given)
+
+    @classmethod
+    def spelled(cls, given: Any) -> Any:
+        """Takes keys in any case or as snake_case, and null for "unset"."""
+        if not isinstance(given, dict):
+            return given
+        known = {_plain(name): to_camel(name) for name in cls.model_fields}
+        spelled: dict[str, object] = {}
+        for key, value in given.items():
+            if _plain(key) in map(_plain, cls.foreign_keys):
+                continue
+            if (name := known.get(_plain(key))) is None:
+                raise ValueError(f'unknown key "{key[:60]}"{suggest(key, list(known.values()))}')
+            if spelled.setdefault(name, value) != value:
+                raise ValueError(f'"{name}" is given twice')
+        return _without_nulls(spelled)
+
+
+class ProviderSettings(_Section):
+    base_url: Annotated[str, AfterValidator(_base_url)]
+    """The URL that the provider's own SDK would be given."""
+    api: Annotated[Literal["openai-chat", "openai-responses", "anthropic"], BeforeValidator(_word)] = (
+        "openai-chat"
+    )
+    """The wire format that the daemon's own chats speak to it."""
+
+
+class Job(_Section):
+    message: Annotated[str, AfterValidator(_checked(check_text))]
+    """What is sent to the model."""
+    cron: str | None = None
+    """When it runs, as in crontab: "0 8 * * 1-5" or "@daily"."""
+    every: str | None = None
+    """The time between runs, such as "30m". Give this or cron."""
+    chat: Annotated[str, AfterValidator(_checked(check_chat_name))] = DEFAULT_CHAT
+    """The chat that it is sent to."""
+    active_hours: str | None = None
+    """The part of the day in which it may run, such as "08:00-23:00"."""
+
+    def schedule(self, zone: tzinfo) -> Schedule:
+        return parse_schedule(self.cron, self.every, self.active_hours, zone)
+
+    def _must_come_due(self) -> Self:
+        start = datetime(2000, 1, 1, tzinfo=UTC)
+        if self.schedule(UTC).next(start, start) is None:
+            raise ClawminiError("this schedule never comes due")
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        return _checked(type(self)._must_come_due)(self)
+
+
+class Settings(BaseSettings, _Section):
+    """The settings of a clawmini workspace. An edit applies to the next request."""
+
+    model_config = SettingsConfigDict(case_sensitive=True)
+    # The TypeScript clawmini keeps its settings in the same file.
+    foreign_keys = ("$schema", "chats", "defaultAgent", "environments", "routers", "files", "api")
+
+    timestamp_prefix: Annotated[bool | str, BeforeValidator(_checked(_style_setting))] = Field(
+        default=True, examples=[False, "weekday", "reminder", "[{time} {elapsed}] "]
+    )
+    """How the model is told each message's time: true, false, "weekday", "reminder" or a template."""
+    timezone: Annotated[str, AfterValidator(_checked(zone_name))] | None = None
+    """A zone such as "America/New_York". Left out, it follows the system's."""
+    model: Annotated[str, AfterValidator(str.strip)] = ECHO
+    """PROVIDER/MODEL for the daemon's own chats, such as "ollama/llama3.2"."""
+    system_prompt: str | None = None
+    """The system prompt of the daemon's own chats."""
+    context_tokens: Annotated[int, Field(ge=64), BeforeValidator(_not_a_switch)] | None = None
+    """The model's context size. A longer chat leaves its oldest turns out of the request."""
+    tools: Annotated[bool, BeforeValidator(_word)] = True
+    """Whether the model can set reminders, write to other chats and start subagents."""
+    port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_switch)] | None = None
+    """The daemon's port on 127.0.0.1. Left out, a free one is chosen once and kept."""
+    providers: Annotated[
+        dict[Annotated[str, AfterValidator(_provider_name)], ProviderSettings],
+        BeforeValidator(_no_twins),
+        BeforeValidator(_without_nulls),
+    ] = {}
+    """More providers, by name. Each reads its key from CLAWMINI_<NAME>_API_KEY."""
+    jobs: Annotated[dict[str, Job], BeforeValidator(_without_nulls)] = {}
+    """Messages that are sent on a schedule, by name."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # Only the file counts: a stray MODEL or TIMEZONE variable must not override it.
+        return (init_settings,)
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        try:
+            self.resolve(self.model)
+        except ClawminiError as error:
+            raise ValueError(f"model: {error}") from None
+        return self
+
+    @cached_property
+    def style(self) -> Style:
+        return style_for(self.timestamp_prefix)
+
+    @cached_property
+    def all_providers(self) -> dict[str, Provider]:
+        return providers_from({name: p.model_dump(by_alias=True) for name, p in self.providers.items()})
+
+    def provider(self, name: str) -> Provider:
+        return find_provider(self.all_providers, name)
+
+    def resolve(self, model: str) -> tuple[Provider, str]:
+        """Splits PROVIDER/MODEL. The model's own name can hold more slashes."""
+        provider, _, name = model.partition("/")
+        if model.lower() == ECHO:
+            return self.provider(ECHO), ECHO
+        if not name:
+            raise ClawminiError(f'write "{model[:60]}" as PROVIDER/MODEL, such as "ollama/llama3.2"')
+        return self.provider(provider), name
+
+    def outside_effects(self) -> list[str]:
+        """What these settings would do unasked, or off this machine."""
+        named = {self.resolve(self.model)[0], *map(self.provider, self.providers)}
+        hosts = sorted({provider.host for provider in named if not provider.is_local})
+        return [f'job "{name}"' for name in self.jobs] + [f"host {host}" for host in hosts]

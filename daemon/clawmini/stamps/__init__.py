@@ -1,0 +1,1 @@
+"""Stamps. Everything here is pure: it reads no clock, file or locale."""

@@ -1,0 +1,49 @@
+"""When a message arrived, with all that a stamp needs, so that no zone database is asked again."""
+
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
+
+from clawmini.times import iso
+
+# Abbreviations are ambiguous (CST is also China's and Cuba's), so each counts only at these hours.
+_PLAIN_ABBREVIATIONS = {
+    "UTC": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6,
+    "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9,
+}  # fmt: skip
+
+
+class Zone(NamedTuple):
+    name: str
+    rules: tzinfo
+
+
+class Moment(NamedTuple):
+    at: str  # ISO 8601, UTC
+    timezone: str
+    utc_offset: int  # seconds
+    abbreviation: str
+    elapsed: int = 0  # seconds since the previous stamped message
+
+    @classmethod
+    def of(cls, at: datetime, zone: Zone, previous: "Moment | None" = None) -> "Moment":
+        local = at.astimezone(zone.rules)
+        offset = int((local.utcoffset() or timedelta()).total_seconds())
+        elapsed = max(0, int((at - previous.instant).total_seconds())) if previous else 0
+        return cls(iso(at), zone.name, offset, local.tzname() or "", elapsed)
+
+    @property
+    def instant(self) -> datetime:
+        return datetime.fromisoformat(self.at)
+
+    @property
+    def local(self) -> datetime:
+        return self.instant.astimezone(timezone(timedelta(seconds=self.utc_offset)))
+
+    @property
+    def zone_label(self) -> str:
+        if _PLAIN_ABBREVIATIONS.get(self.abbreviation) == self.utc_offset / 3600:
+            return self.abbreviation
+        if not self.utc_offset:
+            return "GMT"
+        hours, minutes = divmod(abs(self.utc_offset) // 60, 60)
+        return f"GMT{'+' if self.utc_offset > 0 else '-'}{hours}" + (f":{minutes:02}" if minutes else "")

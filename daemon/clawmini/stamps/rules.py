@@ -1,0 +1,65 @@
+"""Which messages get a stamp.
+
+A message that already tells its time gets none. But a pasted old log line must not set the model's
+clock, so only a date near the message's own counts. Patterns see only the two ends of the text.
+"""
+
+import re
+from datetime import date
+
+from clawmini.stamps.english import MONTHS
+from clawmini.stamps.moment import Moment
+
+_ENDS = 400
+_CHANNELS = (
+    "BlueBubbles|Discord|Feishu|Google Chat|iMessage|IRC|LINE|Matrix|Mattermost|Microsoft Teams|"
+    "Signal|Slack|SMS|Teams|Telegram|WebChat|WhatsApp|Zalo"
+)
+_DATE_AND_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d"
+_MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
+
+_ENVELOPE = re.compile(rf"\[(?:{_CHANNELS}) [^\]\n]*{_DATE_AND_TIME}[^\]\n]*\]")
+# A zone is required: without one this is how log lines open.
+_STAMP = re.compile(rf"\[(?:[A-Z][a-z]{{2}} )?{_DATE_AND_TIME}(?::\d\d)? ?[A-Z][A-Za-z0-9_/:+-]*\]")
+_CLOSING = re.compile(r"Current time: .*|.*<system-reminder>(?P<inside>[^<]*)</system-reminder>")
+_DATE = re.compile(
+    r"(?P<iso>\d{4}-\d\d-\d\d)"
+    rf"|(?P<month>{'|'.join(_MONTH_NUMBERS)})[a-z]* (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{{4}})"
+)
+
+
+def time_to_show(
+    role: str, display_role: str | None, text: str, attachments: int, moment: Moment | None
+) -> Moment | None:
+    """The moment that a stored row is stamped with, or None if it gets no stamp in any style."""
+    if moment is None or "user" not in (role, display_role):
+        return None
+    if not text or text.isspace():
+        return moment if attachments else None
+    return None if _tells_its_time(text, moment) else moment
+
+
+def _tells_its_time(text: str, moment: Moment) -> bool:
+    opening = text[:_ENDS].lstrip()
+    if _ENVELOPE.match(opening):
+        return True
+    if (stamp := _STAMP.match(opening)) and _is_near(stamp[0], moment):
+        return True
+    last_line = text[-_ENDS:].rstrip().rpartition("\n")[2]
+    closing = _CLOSING.fullmatch(last_line)
+    told = (closing["inside"] or last_line) if closing else ""
+    return bool(re.search(r"\d:\d\d", told)) and _is_near(told, moment)
+
+
+def _is_near(text: str, moment: Moment) -> bool:
+    found = _DATE.search(text)
+    if not found:
+        return False
+    try:
+        if found["iso"]:
+            day = date.fromisoformat(found["iso"])
+        else:
+            day = date(int(found["year"]), _MONTH_NUMBERS[found["month"]], int(found["day"]))
+    except ValueError:
+        return False
+    return abs((day - moment.local.date()).days) <= 1

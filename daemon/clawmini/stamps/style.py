@@ -1,0 +1,104 @@
+"""A style turns a moment into the text that goes before and after a message."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from string import Formatter
+from typing import NamedTuple
+
+from clawmini.errors import ClawminiError, suggest
+from clawmini.stamps.english import LETTERS, WEEKDAYS, letters_of, strftime
+from clawmini.stamps.moment import Moment
+
+OFF = "off"
+NAMED = {
+    OFF: "",
+    "default": "[{date} {time} {zone}] ",
+    "weekday": "[{weekday} {date} {time} {zone}] ",
+    "reminder": "{message}\n\n<system-reminder>{at:%a %b %d %Y %T GMT%z} ({timezone})</system-reminder>",
+}
+LONGEST_TEMPLATE = 500
+
+
+def _elapsed(moment: Moment) -> str:
+    hours, minutes = divmod(moment.elapsed // 60, 60)
+    days, hours = divmod(hours, 24)
+    units = ((days, "d"), (hours, "h"), (minutes, "m"))
+    return "+" + (" ".join(f"{count}{unit}" for count, unit in units if count) or "0m")
+
+
+_FIELDS: dict[str, Callable[[Moment], str]] = {
+    "weekday": lambda moment: WEEKDAYS[moment.local.weekday()][:3],
+    "date": lambda moment: moment.local.date().isoformat(),
+    "time": lambda moment: moment.local.time().isoformat("minutes"),
+    "zone": lambda moment: moment.zone_label,
+    "timezone": lambda moment: moment.timezone,
+    "elapsed": _elapsed,
+}
+
+
+class Piece(NamedTuple):
+    """Literal text, and the field that follows it."""
+
+    literal: str
+    field: str | None
+    pattern: str
+
+    def fill(self, moment: Moment) -> str:
+        if self.field == "at":
+            return self.literal + strftime(self.pattern, moment)
+        return self.literal + (_FIELDS[self.field](moment) if self.field in _FIELDS else "")
+
+
+class Style(NamedTuple):
+    name: str  # a key of NAMED, or the template itself
+    before: tuple[Piece, ...]
+    after: tuple[Piece, ...]
+    shows_date: bool
+
+    def stamp(self, moment: Moment) -> tuple[str, str]:
+        """The text before and the text after a message. The message itself is never formatted."""
+        return (
+            "".join(piece.fill(moment) for piece in self.before),
+            "".join(piece.fill(moment) for piece in self.after),
+        )
+
+
+@lru_cache(maxsize=64)
+def style_named(name: str) -> Style:
+    pieces = _parse(NAMED.get(name, name))
+    fields = [piece.field for piece in pieces]
+    letters = {letter for piece in pieces for letter in letters_of(piece.pattern)}
+    if name != OFF and not ({"weekday", "date", "time", "elapsed"} & set(fields) or letters - set("%zZ")):
+        hint = suggest(name, ["true", "false", "weekday", "reminder"])
+        raise ClawminiError(
+            f'use true, false, "weekday", "reminder" or a template with a time field such as {{time}}{hint}'
+        )
+    if fields.count("message") > 1:
+        raise ClawminiError("a template can hold {message} only once")
+    split = fields.index("message") + 1 if "message" in fields else len(pieces)
+    shows_date = "date" in fields or all(letters & set(part) for part in ("Yy", "mbB", "de"))
+    return Style(name, tuple(pieces[:split]), tuple(pieces[split:]), shows_date)
+
+
+def style_for(timestamp_prefix: bool | str) -> Style:
+    if isinstance(timestamp_prefix, str):
+        return style_named(timestamp_prefix)
+    return style_named("default" if timestamp_prefix else OFF)
+
+
+def _parse(template: str) -> list[Piece]:
+    if len(template) > LONGEST_TEMPLATE:
+        raise ClawminiError(f"a template can have at most {LONGEST_TEMPLATE} characters")
+    try:
+        parsed = list(Formatter().parse(template))
+    except ValueError:
+        raise ClawminiError("the template has an unmatched brace; write {{ or }} for a brace") from None
+    known = [*_FIELDS, "at", "message"]
+    for _, field, pattern, conversion in parsed:
+        if field is not None and field not in known:
+            raise ClawminiError(f"unknown template field {{{field}}}{suggest(field, known)}")
+        if conversion or bool(pattern) != (field == "at"):
+            raise ClawminiError("only {at:...} takes a format, and it needs one, such as {at:%H:%M}")
+        if unknown := letters_of(pattern or "") - LETTERS:
+            raise ClawminiError(f"unknown directive %{min(unknown)} in {{at:...}}")
+    return [Piece(literal, field, pattern or "") for literal, field, pattern, _ in parsed]
