@@ -1,0 +1,148 @@
+"""What clawmini needs to know of one message in a request. It holds no text, so it is cheap to remember."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from clawmini.wire.message import Message, Part, Path
+from clawmini.wire.spans import Span, dumps, loads
+
+# These read JSON as it is written, and Go's encoder escapes < > and some escape the apostrophe.
+_ENV_OPENS = re.compile(rb"(?:<|\\u003[cC])env(?:>|\\u003[eE])")
+_ENV_CLOSES = re.compile(rb"(?:<|\\u003[cC])\\?/env(?:>|\\u003[eE])")
+_DATE_LINE = re.compile(rb"""(?<!\\)\\n[ ]*+Today(?:'|\\u0027)s date:(?:[^\\"]|\\[^n]){0,200}+(?=\\n)""")
+
+
+class Habits(NamedTuple):
+    """How text opens that a client wrote, and not the person."""
+
+    context: tuple[str, ...] = ()  # a block of a user message
+    made_up: tuple[str, ...] = ()  # a user message that the client answers itself
+    glued: tuple[str, ...] = ()  # the rest of the person's own text, after a blank line
+    side: tuple[str, ...] = ()  # the system prompt or last message of a request for a title or summary
+    doubtful: tuple[str, ...] = ()  # context, unless the person was seen to type it
+
+
+class Spot(NamedTuple):
+    """Where a stamp goes, as offsets in the message's JSON."""
+
+    before: int
+    after: int
+    in_new_block: bool
+
+
+@dataclass(slots=True)
+class Entry:
+    role: str  # system also for a message that is all client context
+    key: bytes  # of what every client keeps of it
+    link: bytes  # the key and its signature, if it has one
+    fingerprint: bytes  # of all that the model reads
+    size: int  # characters of text
+    signed: bool
+    calls_tools: bool
+    identified: bool  # the client gave it an id that nothing else has
+    habit: str | None  # made_up, side or doubtful
+    date_line: Span | None
+    text_path: Path | None  # of the last text that the person wrote
+    spot: Spot | None = None  # found when it is first stamped
+
+
+def digest(*pieces: str) -> bytes:
+    return xxh3_64_digest("\0".join(pieces).encode(errors="surrogatepass"))
+
+
+def own_part(message: Message, habits: Habits) -> Message:
+    """A user message without what the client added to it."""
+    if message.role != "user":
+        return message
+    added = habits.context + habits.made_up + habits.side
+    kept = [p for p in message.parts if p.kind != "text" or not p.text[:300].lstrip().startswith(added)]
+    said = any(part.kind == "text" and part.text.strip() for part in kept)
+    if len(kept) < len(message.parts) and not said:
+        return message._replace(role="tool" if message.of_kind("result") else "system")
+    return message._replace(parts=tuple(_unglued(part, habits) for part in kept))
+
+
+def _unglued(part: Part, habits: Habits) -> Part:
+    if part.kind == "text" and "\n\n" in part.text:
+        for opening in habits.glued:
+            if (at := part.text.rfind(f"\n\n{opening}")) > 0:
+                return part._replace(text=part.text[:at].removesuffix("\n"))
+    return part
+
+
+def key_of(message: Message) -> bytes:
+    """Clients strip replies, drop their reasoning and write tool arguments anew, so none of that counts."""
+    text = message.text.strip()
+    if message.role == "assistant":
+        text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
+        return digest("assistant", text, *(call.id + call.name for call in message.of_kind("call")))
+    if message.role == "tool":
+        return digest("tool", text, *(result.id for result in message.of_kind("result")))
+    return digest("user", text, _lasting_id(message), *map(_content_of, message.of_kind("attachment")))
+
+
+def link_of(message: Message, key: bytes) -> bytes:
+    signatures = [part.id for part in message.of_kind("thinking") if part.id]
+    return key + digest(*signatures) if signatures else key
+
+
+def fingerprint_of(message: Message) -> bytes:
+    return digest("whole", message.role, *map(_content_of, message.parts))
+
+
+def _content_of(part: Part) -> str:
+    if part.kind != "attachment" or not part.source:
+        return part.text + part.id
+    return digest(dumps({k: v for k, v in part.source.items() if k != "cache_control"}).decode()).hex()
+
+
+def _lasting_id(message: Message) -> str:
+    return (
+        message.id if message.role == "user" and len(message.id) >= 16 else ""
+    )  # a short one may be a counter
+
+
+def last_text(message: Message) -> Part | None:
+    """The part that gets the stamp. A long document in front of a question stays cacheable."""
+    return next((p for p in reversed(message.of_kind("text")) if p.text and not p.text.isspace()), None)
+
+
+def entry_of(whole: Message, json: bytes, habits: Habits) -> Entry:
+    message = own_part(whole, habits)
+    fingerprint = fingerprint_of(whole)
+    key = fingerprint if message.role == "system" else key_of(message)
+    stamped = last_text(message)
+    opening = whole.text[:300].lstrip() if whole.role in ("user", "system") else ""
+    kinds = (("side", habits.side), ("made_up", habits.made_up), ("doubtful", habits.doubtful))
+    link = link_of(message, key)
+    return Entry(
+        role=message.role,
+        key=key,
+        link=link,
+        fingerprint=fingerprint,
+        size=len(message.text),
+        signed=link != key,
+        calls_tools=bool(message.of_kind("call")),
+        identified=bool(_lasting_id(message)),
+        habit=next((name for name, openings in kinds if opening.startswith(openings)), None),
+        date_line=_date_line(json) if whole.role == "system" and any(habits) else None,  # a client's only
+        text_path=stamped.path if stamped else None,
+    )
+
+
+def without_date_line(text: str) -> str:
+    json = dumps(text)
+    start, end = _date_line(json) or (0, 0)
+    return str(loads(json[:start] + json[end:]))
+
+
+def _date_line(json: bytes) -> Span | None:
+    at = 0
+    while (opens := _ENV_OPENS.search(json, at)) and (closes := _ENV_CLOSES.search(json, opens.end())):
+        if line := _DATE_LINE.search(json, opens.end(), closes.start()):
+            return line.span()
+        at = closes.end()
+    return None

@@ -1,0 +1,93 @@
+"""Puts a provider's reply together from a stream of server-sent events, or from one body."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from clawmini.wire.message import Json, string, table
+from clawmini.wire.spans import loads
+
+
+class Usage(NamedTuple):
+    input_tokens: int | None = None  # cached ones included
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Reply(ABC):
+    """Never raises on what a provider sends: the gateway must pass on even what it cannot read."""
+
+    def __init__(self) -> None:
+        self.fresh: list[str] = []  # text that has not been shown yet
+        self.begun = False  # a first token has come
+        self.complete = False  # the model has stopped of its own accord
+        self.ended = False  # the stream's last event has come
+        self.stop: str | None = None
+        self.error: str | None = None
+        self.response_id: str | None = None
+        self.usage = Usage()
+        self._unfinished_line: list[bytes] = []
+        self._data: list[bytes] = []
+
+    @abstractmethod
+    def items(self) -> list[Json]:
+        """The reply so far, as a client would send it back."""
+
+    @abstractmethod
+    def _on_event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _on_whole(self, body: Json) -> None: ...
+
+    def feed(self, chunk: bytes) -> None:
+        self._unfinished_line.append(chunk)
+        if b"\n" not in chunk and b"\r" not in chunk:
+            return
+        lines = b"".join(self._unfinished_line).splitlines(keepends=True)
+        # A line that ends in CR waits too, as its LF would read as a blank line.
+        self._unfinished_line = [] if lines[-1].endswith(b"\n") else [lines.pop()]
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif self._data and line.isspace():
+                self._dispatch()
+
+    def close(self) -> None:
+        """Some servers leave out the blank line after their last event."""
+        self.feed(b"\n\n")
+
+    def take_whole(self, body: bytes) -> None:
+        value = _object_in(body)
+        self.ended = True
+        if value.get("error") or not value:
+            self.error = error_in(body)
+        else:
+            self._on_whole(value)
+
+    def _dispatch(self) -> None:
+        data, self._data = b"".join(self._data), []
+        if data.strip() == b"[DONE]":
+            self.complete = self.ended = True
+            return
+        event = _object_in(data)
+        if event.get("error") or event.get("type") == "error":
+            self.error, self.ended = error_in(data), True
+        else:
+            self._on_event(event)
+
+
+def error_in(body: bytes) -> str:
+    """The message of a provider's error, in whichever shape it came."""
+    value = _object_in(body.strip().removeprefix(b"[").removesuffix(b"]"))  # Gemini sends a list of one
+    error = value.get("error")
+    found = (table(error).get("message"), error, value.get("message"), value.get("detail"))
+    message = next(filter(None, map(string, found)), "")
+    if not message and body.lstrip().startswith(b"<"):
+        return "a web page in place of a reply; check baseUrl"
+    return " ".join((message or body[:2000].decode(errors="replace"))[:2000].split()) or "an empty reply"
+
+
+def _object_in(data: bytes) -> Json:
+    try:
+        return table(loads(data))
+    except (ValueError, RecursionError):
+        return {}

@@ -1,0 +1,104 @@
+"""Finds where values lie in JSON, so that a stamp can be spliced in and every other byte left alone."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+from clawmini import limits
+from clawmini.errors import ClawminiError
+
+T = TypeVar("T")
+Span = tuple[int, int]
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_VALUE = msgspec.json.Decoder()
+_KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
+_CLOSE = re.compile(rb"\s*+\{?\s*+\}\s*+")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+class UnknownShapeError(Exception):
+    """Valid JSON, but not a conversation as we know them."""
+
+
+def loads(data: bytes) -> Any:
+    try:
+        return _VALUE.decode(data)
+    except msgspec.DecodeError:
+        # JavaScript clients cut emoji in half, and only the standard library reads the result.
+        return json.loads(data.decode())
+
+
+def dumps(value: object) -> bytes:
+    """Half an emoji has no UTF-8 form, so it is written as an escape."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def fields(data: bytes, span: Span) -> dict[str, Span]:
+    at, end = span
+    found = {}
+    for key, value in _split(_OBJECT, memoryview(data)[at:end]).items():
+        if not (gap := _KEY.match(data, at, end)):
+            raise UnknownShapeError
+        at = gap.end() + len(value)
+        found[key] = (gap.end(), at)
+    if not _CLOSE.fullmatch(data, at, end):  # a key came twice
+        raise UnknownShapeError
+    return found
+
+
+def objects(data: bytes, span: Span) -> list[Span]:
+    """The items of an array of objects."""
+    at, end = span
+    values = _split(_ARRAY, memoryview(data)[at:end])
+    if len(values) > limits.MESSAGES:
+        raise ClawminiError(f"the request has more than the limit of {limits.MESSAGES:,} messages", 413)
+    found = []
+    for size in map(len, values):
+        start = data.find(b"{", at, end)
+        at = start + size
+        if start < 0 or at >= end or data[at - 1] != 125:  # "}"
+            raise UnknownShapeError
+        found.append((start, at))
+    return found
+
+
+def locate(data: bytes, path: tuple[str | int, ...]) -> Span:
+    span = (0, len(data))
+    for step in path:
+        span = fields(data, span)[step] if isinstance(step, str) else objects(data, span)[step]
+    return span
+
+
+def check_depth(data: bytes, above: int) -> None:
+    """Refuses a value that nests too deeply, counting the `above` levels that it lies in."""
+    allowed = limits.JSON_DEPTH - above
+    if data.count(b"[") + data.count(b"{") > allowed:
+        outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+        steps = map(_DEPTH_STEPS.__getitem__, outside_strings.translate(None, _NOT_BRACKETS))
+        if max(accumulate(steps), default=0) > allowed:
+            raise _too_deep()
+
+
+def _too_deep() -> ClawminiError:
+    return ClawminiError(f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}")
+
+
+def _split(decoder: "msgspec.json.Decoder[T]", data: memoryview) -> T:
+    try:
+        try:
+            return decoder.decode(data)
+        except msgspec.DecodeError:
+            # Only lengths matter here, so half an emoji can be masked by an escape as long as it.
+            return decoder.decode(bytes(data).replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))
+    except msgspec.ValidationError:
+        raise UnknownShapeError from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ClawminiError(f"the request is not valid JSON: {error}") from None
+    except RecursionError:
+        raise _too_deep() from None
