@@ -1,0 +1,47 @@
+"""Stored messages that a re-sent one might be, newest first."""
+
+from typing import NamedTuple
+
+from clawmini.history.database import Connection
+
+MOST = 32
+
+
+class Candidate(NamedTuple):
+    id: int
+    chat_id: int
+    call_id: int
+    outcome: str  # of that call
+    started_at: str
+
+
+def _find(db: Connection, condition: str, *values: object) -> list[Candidate]:
+    query = f"""
+        SELECT m.id, m.chat_id, call_id, outcome, started_at
+        FROM visible_messages AS m JOIN calls ON calls.id = call_id
+        WHERE {condition} ORDER BY m.id DESC LIMIT {MOST}
+    """
+    return [Candidate(*record) for record in db.execute(query, values)]
+
+
+def with_chain(db: Connection, chain: bytes) -> list[Candidate]:
+    return _find(db, "chain = ?", chain)
+
+
+def with_key(db: Connection, key: bytes) -> list[Candidate]:
+    return _find(db, "key = ?", key)
+
+
+def any_with_key(db: Connection, key: bytes) -> bool:
+    return bool(db.execute("SELECT 1 FROM messages WHERE key = ? LIMIT 1", (key,)).fetchone())
+
+
+def late_in_chat(db: Connection, key: bytes, chat_id: int) -> list[Candidate]:
+    late = f"SELECT id FROM messages WHERE chat_id = ? ORDER BY id DESC LIMIT {MOST}"
+    return _find(db, f"m.id IN ({late}) AND +key = ?", chat_id, key)
+
+
+def is_extended(db: Connection, chat_id: int, message_id: int) -> bool:
+    """Whether its own chat has gone on from a message. A fork leaves the original free to go on too."""
+    query = "SELECT 1 FROM messages WHERE chat_id = ?1 AND id > ?2 AND parent_id = ?2 LIMIT 1"
+    return bool(db.execute(query, (chat_id, message_id)).fetchone())

@@ -1,0 +1,65 @@
+"""Chats: a name for a conversation and its branches."""
+
+from clawmini.errors import ClawminiError, suggest
+from clawmini.history.database import Connection, Record
+
+
+def find(db: Connection, name: str) -> int | None:
+    found = db.execute("SELECT id FROM chats WHERE name = ?", (name,)).fetchone()
+    return found[0] if found else None
+
+
+def require(db: Connection, name: str) -> int:
+    chat_id = find(db, name)
+    if chat_id is None:
+        hint = suggest(name, [chat["name"] for chat in latest(db, 200)])
+        raise ClawminiError(f'there is no chat named "{name[:120]}"{hint}', 404)
+    return chat_id
+
+
+def named(db: Connection, name: str) -> int:
+    return find(db, name) or create(db, name)
+
+
+def create(db: Connection, name: str, client: str | None = None, session: str | None = None) -> int:
+    """A name that is taken gets a number."""
+    insert = "INSERT INTO chats (name, client, session) VALUES (?, ?, ?)"
+    return db.execute(insert, (free_name(db, name), client, session)).lastrowid or 0
+
+
+def free_name(db: Connection, stem: str) -> str:
+    name, number = stem, 0
+    while find(db, name):
+        number = (number or db.execute("SELECT max(id) FROM chats").fetchone()[0]) + 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def with_session(db: Connection, session: str) -> int | None:
+    query = "SELECT id FROM chats WHERE session = ? AND active_at IS NOT NULL ORDER BY id DESC LIMIT 1"
+    found = db.execute(query, (session,)).fetchone()
+    return found[0] if found else None
+
+
+def touch(db: Connection, chat_id: int, now: str) -> None:
+    db.execute("UPDATE chats SET active_at = ? WHERE id = ?", (now, chat_id))
+
+
+def latest(db: Connection, limit: int) -> list[Record]:
+    """By latest activity, each with the start of its last message. A negative limit means all."""
+    query = """
+        SELECT name, client, active_at, style, coalesce(substr(content, 1, 200), '') AS last_message
+        FROM chats LEFT JOIN messages ON messages.id = (
+            SELECT id FROM visible_messages AS m
+            WHERE chat_id = chats.id AND kind NOT IN ('context', 'prompt')
+                AND role != 'tool' AND content != ''
+                AND NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')
+            ORDER BY id DESC LIMIT 1
+        )
+        WHERE active_at IS NOT NULL ORDER BY active_at DESC, chats.id DESC LIMIT ?
+    """
+    return db.execute(query, (limit,)).fetchall()
+
+
+def idle_since(db: Connection, before: str) -> list[int]:
+    return [row[0] for row in db.execute("SELECT id FROM chats WHERE active_at < ?", (before,))]

@@ -1,0 +1,109 @@
+"""Opens the database. Reading needs only sqlite3, so that commands start quickly."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from clawmini.errors import ClawminiError
+from clawmini.resources import migration_files
+
+Connection = sqlite3.Connection
+Record = sqlite3.Row
+LOCK_WAIT_SECONDS = 30.0
+
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "another program has kept it locked",
+    sqlite3.SQLITE_CORRUPT: "it is damaged; restore a backup, or move it away to start afresh",
+    sqlite3.SQLITE_NOTADB: "it is not a database; restore a backup, or move it away to start afresh",
+    sqlite3.SQLITE_FULL: "the disk is full",
+    sqlite3.SQLITE_IOERR: "the disk refused a read or a write; it may be full",
+    sqlite3.SQLITE_READONLY: "it is read-only",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened; its folder may be read-only",
+}
+
+
+def error_code(error: sqlite3.Error) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def explain(path: str, error: sqlite3.Error) -> ClawminiError:
+    return ClawminiError(f"cannot use {path}: {_ADVICE.get(error_code(error), error)}", 503)
+
+
+def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) -> Connection:
+    quoted = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
+    db = sqlite3.connect(
+        f"file:{quoted}?mode={'rw' if write else 'ro'}",
+        uri=True,
+        timeout=wait,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    db.row_factory = sqlite3.Row
+    if write:
+        # With secure_delete on every writer, no stale copy of a deleted message stays in a page.
+        for pragma in ("foreign_keys", "secure_delete", "fullfsync", "checkpoint_fullfsync"):
+            db.execute(f"PRAGMA {pragma} = ON")
+    return db
+
+
+@contextmanager
+def opened(path: str, *, write: bool = False) -> Iterator[Connection]:
+    """A connection to the database, which is made or brought up to date first if need be."""
+    try:
+        if not is_current(path):
+            from clawmini.history.migrate import migrate
+
+            migrate(path)
+        with closing(connect(path, write=write)) as db:
+            yield db
+    except sqlite3.Error as error:
+        raise explain(path, error) from None
+
+
+def applied_migrations(path: str) -> int:
+    if not os.path.exists(path):
+        return 0
+    try:
+        with closing(connect(path)) as db:
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = '_sqlite_migrations'").fetchone():
+                return 0
+            query = "SELECT count(*) FROM _sqlite_migrations WHERE migration_set = 'clawmini'"
+            return int(db.execute(query).fetchone()[0])
+    except sqlite3.Error as error:
+        raise explain(path, error) from None
+
+
+def is_current(path: str) -> bool:
+    applied, known = applied_migrations(path), len(migration_files())
+    if applied > known:
+        raise ClawminiError(f"{path} was written by a newer clawmini; upgrade to open it")
+    return applied == known
+
+
+@contextmanager
+def transaction(db: Connection) -> Iterator[None]:
+    """Takes the write lock first: a transaction that reads and then writes cannot wait for it."""
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+def size(path: str) -> int:
+    return sum(os.path.getsize(name) for name in (path, f"{path}-wal") if os.path.exists(name))
+
+
+def back_up(db: Connection, target: str) -> None:
+    """Writes a consistent copy, which appears whole or not at all."""
+    draft = f"{target}.{os.getpid()}.tmp"
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+    try:
+        with closing(connect(draft, write=True)) as copy:
+            db.backup(copy)
+        os.replace(draft, target)
+    except sqlite3.Error as error:
+        raise explain(target, error) from None
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)

@@ -1,0 +1,77 @@
+"""Lets an import be all or nothing without stopping the daemon's traffic.
+
+One long transaction would hold the write lock for minutes. So an import takes a range of ids, which the
+`importing` table hides from every reader, fills it in short transactions, and shows it in a last one.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from clawmini.history import calls, search
+from clawmini.history.database import Connection, transaction
+from clawmini.locks import locked
+
+_BATCH_ROWS = 500
+_PAUSE_SECONDS = 0.002  # longer than the daemon takes to try the lock again
+
+
+@contextmanager
+def exclusively(db: Connection, path: str) -> Iterator[None]:
+    """Waits for any other import or deletion, and undoes an import that does not finish."""
+    with locked(f"{path}.import.lock"):
+        _undo(db)
+        try:
+            yield
+        finally:
+            _undo(db)
+
+
+def clear_abandoned(db: Connection, path: str) -> None:
+    with locked(f"{path}.import.lock", wait=False) as nobody_is_importing:
+        if nobody_is_importing:
+            _undo(db)
+
+
+def take_ids(db: Connection, messages: int, new_calls: int) -> tuple[range, range]:
+    """Inside a transaction. The import indexes its own messages, so the index's mark moves past them."""
+    search.index_next(db)
+    taken = []
+    for table, count in (("messages", messages), ("calls", new_calls)):
+        first = calls.next_id(db, table)
+        taken.append(range(first, first + count))
+        db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+        db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, first + count - 1))
+    db.execute("UPDATE searchable SET through_id = ?", (taken[0].stop - 1,))
+    db.execute(
+        "INSERT INTO importing VALUES (?, ?, ?, ?)", [n for ids in taken for n in (ids.start, ids.stop - 1)]
+    )
+    return taken[0], taken[1]
+
+
+def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -> None:
+    """Calls `work` with the first and last id of each batch, in a transaction of its own."""
+    for first in ids[::_BATCH_ROWS]:
+        with transaction(db):
+            work(first, min(first + _BATCH_ROWS, ids.stop) - 1)
+        time.sleep(_PAUSE_SECONDS)
+
+
+def show(db: Connection) -> None:
+    db.execute("DELETE FROM importing")
+
+
+def _undo(db: Connection) -> None:
+    def remove_messages(first: int, last: int) -> None:
+        search.forget(db, f"id BETWEEN {first} AND {last}")
+        db.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", (first, last))
+
+    def remove_calls(first: int, last: int) -> None:
+        db.execute("DELETE FROM calls WHERE id BETWEEN ? AND ?", (first, last))
+
+    if taken := db.execute("SELECT * FROM importing").fetchone():
+        in_batches(db, range(taken["first_message"], taken["last_message"] + 1), remove_messages)
+        in_batches(db, range(taken["first_call"], taken["last_call"] + 1), remove_calls)
+        with transaction(db):
+            db.execute("DELETE FROM chats WHERE active_at IS NULL")
+            show(db)

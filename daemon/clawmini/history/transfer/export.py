@@ -1,0 +1,54 @@
+"""Writes history out, with nothing lost."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from clawmini.history.database import Connection, Record
+from clawmini.history.deleting import borrowed
+from clawmini.history.transfer.lines import FORMAT
+
+
+def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
+    """Everything, or one chat with the messages that it took over from others."""
+    db.execute("BEGIN")
+    yield _line("clawmini", {"format": FORMAT})
+    scope = "1" if chat_id is None else f"chats.id = {chat_id:d}"
+    chats = f"SELECT name, client, session, active_at FROM chats WHERE {scope} AND active_at IS NOT NULL"
+    for chat in db.execute(chats):
+        yield _line("chat", dict(chat))
+
+    calls = f"""
+        SELECT name AS chat, calls.* FROM visible_calls AS calls JOIN chats ON chats.id = chat_id
+        WHERE {scope} ORDER BY calls.id
+    """
+    taken_over = {} if chat_id is None else borrowed(db, db.execute(calls), f"chat_id != {chat_id:d}")
+    for message in _messages(db, chat_id, taken_over):
+        yield _line("message", message)
+    for call in db.execute(calls):
+        yield _line("call", dict(call) | ({"outcome": "interrupted"} if call["outcome"] == "running" else {}))
+    db.execute("COMMIT")
+
+
+def _messages(db: Connection, chat_id: int | None, taken_over: dict[int, Record]) -> Iterator[dict[str, Any]]:
+    def wanted(table: str) -> str:
+        others = f"SELECT value FROM json_each('{json.dumps(list(taken_over))}')"
+        return "1" if chat_id is None else f"({table}.chat_id = {chat_id:d} OR {table}.id IN ({others}))"
+
+    query = f"""
+        SELECT name AS chat, m.*,
+            (SELECT group_concat(mark) FROM marks WHERE message_id = m.id) AS marks,
+            EXISTS (SELECT 1 FROM messages AS p WHERE p.id = m.parent_id AND {wanted("p")}) AS has_parent
+        FROM visible_messages AS m CROSS JOIN chats ON chats.id = m.chat_id WHERE {wanted("m")} ORDER BY m.id
+    """
+    for message in map(dict, db.execute(query)):
+        if call := taken_over.get(message["id"]):
+            message |= {"chat": call["chat"], "call_id": message["call_id"] and call["id"]}
+        if not message.pop("has_parent"):
+            message["parent_id"] = None
+        yield message | {"marks": message["marks"] and message["marks"].split(",")}
+
+
+def _line(kind: str, columns: dict[str, Any]) -> str:
+    fields = {name: value for name, value in columns.items() if value is not None and name != "chat_id"}
+    return json.dumps({"type": kind} | fields, ensure_ascii=False, default=bytes.hex)

@@ -1,0 +1,81 @@
+"""Reads and checks the lines of a file to import. An error names the line."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from clawmini import limits
+from clawmini.errors import ClawminiError
+from clawmini.history.layouts import runs_of
+from clawmini.history.transfer.lines import FORMAT, CallLine, Header, Line, MessageLine
+from clawmini.history.transfer.typescript import TypeScriptChat
+from clawmini.stamps.style import style_named
+from clawmini.wire import FORMATS
+from clawmini.wire.spans import check_depth, loads
+
+LONGEST_LINE = 4 * limits.BODY_BYTES  # a message is there twice, and escaped
+_RUN = re.compile(r"@?[0-9]{1,15}\+[0-9]{1,6}")
+
+
+class _ToolCall(msgspec.Struct):
+    name: str
+    arguments: str
+
+
+def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[tuple[int, Line]]:
+    encoding = json.detect_encoding(file.peek(4)[:4])
+    text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+    number, is_export = 1, None
+    try:
+        while line := text.readline(LONGEST_LINE):
+            if len(line) == LONGEST_LINE:
+                raise ClawminiError(f"it is longer than the limit of {LONGEST_LINE // 2**20} Mi characters")
+            if not line.isspace():
+                check_depth(data := line.encode(), 0)
+                if not isinstance(values := loads(data), dict):
+                    raise ClawminiError("it is not a JSON object")
+                if is_export is None:
+                    is_export = values.get("type") == "clawmini"
+                parsed: Line = msgspec.convert(values, Line) if is_export else typescript.read(values)
+                _check(parsed)
+                yield number, parsed
+            number += 1
+    except json.JSONDecodeError as error:
+        raise bad_line(number, f"it is not valid JSON, at column {error.colno}") from None
+    except UnicodeError:
+        raise bad_line(number, "it is not in UTF-8") from None
+    except (ClawminiError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
+        raise bad_line(number, str(error)) from None
+    finally:
+        text.detach()
+
+
+def bad_line(number: int, why: str) -> ClawminiError:
+    return ClawminiError(f"line {number}: {why}; nothing was imported")
+
+
+def _check(line: Line) -> None:
+    """What would otherwise fail later, in a request or a view."""
+    if isinstance(line, Header) and line.format > FORMAT:
+        raise ClawminiError("this export was written by a newer clawmini")
+    if isinstance(line, MessageLine | CallLine) and line.style is not None:
+        style_named(line.style)
+    if isinstance(line, MessageLine):
+        when = (line.created_at, line.timezone, line.utc_offset, line.abbreviation, line.elapsed)
+        if when.count(None) not in (0, len(when)):
+            raise ClawminiError("created_at, timezone, utc_offset, abbreviation and elapsed go together")
+        if line.created_at and not 1000 < line.created_at.year < 9999:
+            raise ClawminiError("its year is out of range")
+        if line.tool_calls is not None:
+            msgspec.convert(json.loads(line.tool_calls), list[_ToolCall])
+        if line.api:
+            if not (line.wire and line.wire.startswith(("[{", '["')) and line.wire.endswith("]")):
+                raise ClawminiError("wire is not a list of items")
+            FORMATS[line.api].parse(line.wire[1:-1].encode())
+    if isinstance(line, CallLine):
+        well_formed = all(map(_RUN.fullmatch, line.layout.split()))
+        if not well_formed or sum(len(run) for _, run in runs_of(line.layout)) > limits.MESSAGES + 1:
+            raise ClawminiError("layout is not a list of runs")

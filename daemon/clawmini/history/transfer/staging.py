@@ -1,0 +1,204 @@
+"""Imports lines by way of temporary tables, so that memory stays flat and a bad line changes nothing."""
+
+import sqlite3
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+
+from clawmini.errors import ClawminiError
+from clawmini.history import chats, importing, layouts, search
+from clawmini.history.database import Connection, transaction
+from clawmini.history.transfer.lines import DIGESTS, CallLine, ChatLine, Line, MessageLine
+from clawmini.history.transfer.reading import bad_line
+from clawmini.times import iso
+
+Progress = Callable[[str, int], None]
+
+_COLUMNS = {"messages": MessageLine.__struct_fields__, "calls": CallLine.__struct_fields__}
+_REFERENCES = {
+    "messages": {"parent_id": "messages", "call_id": "calls"},
+    "calls": {"last_id": "messages", "reply_id": "messages", "base_id": "calls"},
+}
+
+
+class Imported(NamedTuple):
+    added: int
+    known: int  # were there already
+
+
+def import_lines(
+    db: Connection, path: str, lines: Iterable[tuple[int, Line]], rename: str | None, progress: Progress
+) -> Imported:
+    with importing.exclusively(db, path):
+        db.execute("BEGIN")
+        with db:
+            _stage(db, lines, progress)
+            _check_references(db)
+            if rename and db.execute("SELECT count(*) FROM new_chats").fetchone()[0] > 1:
+                raise ClawminiError("--chat names one chat, but the file holds several; nothing was imported")
+            (added, known), (new_calls, _) = (_number(db, table) for table in _COLUMNS)
+        db.execute("PRAGMA synchronous = NORMAL")
+        with transaction(db):
+            message_ids, call_ids = importing.take_ids(db, added, new_calls)
+            _find_chats(db, rename)
+        _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run()
+        db.execute("PRAGMA synchronous = FULL")
+        with transaction(db):
+            db.execute("""
+                UPDATE chats SET active_at = max(coalesce(chats.active_at, ''), new.active_at)
+                FROM new_chats AS new WHERE new.id = chats.id
+            """)
+            importing.show(db)
+    return Imported(added, known)
+
+
+def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress) -> None:
+    db.execute("CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, client, session, id)")
+    for table, columns in _COLUMNS.items():
+        rest = ", ".join(columns[1:])
+        db.execute(f"CREATE TEMP TABLE new_{table} (line, id INTEGER PRIMARY KEY, {rest})")
+    for number, line in lines:
+        try:
+            if isinstance(line, ChatLine):
+                values = (line.name, iso(line.active_at), line.client, line.session)
+                db.execute("INSERT OR REPLACE INTO new_chats VALUES (?, ?, ?, ?, NULL)", values)
+            elif isinstance(line, MessageLine | CallLine):
+                _stage_row(db, number, line)
+        except (UnicodeError, OverflowError):
+            raise bad_line(number, "it holds a value that cannot be stored") from None
+        progress("Reading line", number)
+    # A chat.jsonl has no line for its chat.
+    db.execute("""
+        INSERT OR IGNORE INTO new_chats (name, active_at)
+        SELECT chat, max(coalesce(created_at, stored_at)) FROM new_messages GROUP BY chat
+    """)
+
+
+def _stage_row(db: Connection, number: int, line: MessageLine | CallLine) -> None:
+    table = "messages" if isinstance(line, MessageLine) else "calls"
+    values = [
+        iso(value) if type(value) is datetime else ",".join(value) if type(value) is tuple else value
+        for value in astuple(line)
+    ]
+    try:
+        db.execute(f"INSERT INTO new_{table} VALUES (?{', ?' * len(values)})", (number, *values))
+    except sqlite3.IntegrityError:
+        if not db.execute(
+            f"SELECT 1 FROM new_{table} WHERE id = ? AND uid = ?", (line.id, line.uid)
+        ).fetchone():
+            raise bad_line(number, f"id {line.id} is used twice") from None
+
+
+def _check_references(db: Connection) -> None:
+    faults = [
+        (table, f"{column} NOT IN (SELECT id FROM new_{target})", f"{column} is not in the file")
+        for table, references in _REFERENCES.items()
+        for column, target in references.items()
+    ]
+    earlier = (
+        "SELECT 1 FROM new_calls AS base WHERE base.id = new.base_id AND base.id < new.id AND chat = new.chat"
+    )
+    faults += [
+        (
+            "calls",
+            f"base_id IS NOT NULL AND NOT EXISTS ({earlier})",
+            "base_id is not an earlier call of its chat",
+        ),
+        ("calls", "chat NOT IN (SELECT name FROM new_chats)", "its chat is not in the file"),
+    ]
+    for table, condition, why in faults:
+        present = f"{condition.split()[0]} IS NOT NULL"
+        if bad := db.execute(
+            f"SELECT line FROM new_{table} AS new WHERE {present} AND {condition}"
+        ).fetchone():
+            raise bad_line(bad[0], f"{why}, which may be cut short")
+    for number, layout in db.execute("SELECT line, layout FROM new_calls"):
+        for in_base, run in layouts.runs_of(layout):
+            count = "SELECT count(*) FROM new_messages WHERE id >= ? AND id < ?"
+            if not in_base and db.execute(count, (run.start, run.stop)).fetchone()[0] != len(run):
+                raise bad_line(number, "layout names a message that is not in the file")
+
+
+def _number(db: Connection, table: str) -> tuple[int, int]:
+    """Gives each uid the id that it has here already, or else its place among the new ones."""
+    db.execute(f"CREATE TEMP TABLE {table}_uids (uid PRIMARY KEY, first INTEGER, known) WITHOUT ROWID")
+    db.execute(f"INSERT INTO {table}_uids (uid, first) SELECT uid, min(id) FROM new_{table} GROUP BY uid")
+    known = db.execute(f"""
+        REPLACE INTO {table}_uids (uid, first, known)
+        SELECT uid, first, id FROM main.{table} CROSS JOIN {table}_uids USING (uid)
+    """).rowcount
+    db.execute(f"CREATE TEMP TABLE {table}_order (place INTEGER PRIMARY KEY, first INTEGER UNIQUE)")
+    added = db.execute(f"""
+        INSERT INTO {table}_order (first) SELECT first FROM {table}_uids WHERE known IS NULL ORDER BY first
+    """).rowcount
+    return added, known
+
+
+def _find_chats(db: Connection, rename: str | None) -> None:
+    """Only for chats that get something. A new one stays hidden until it is given its time."""
+    query = """
+        SELECT name, client, session FROM new_chats WHERE name IN (
+            SELECT chat FROM messages_order JOIN new_messages ON id = first
+            UNION SELECT chat FROM calls_order JOIN new_calls ON id = first
+        ) ORDER BY rowid
+    """
+    for name, client, session in db.execute(query).fetchall():
+        chat_id = chats.find(db, rename or name) or chats.create(db, rename or name, client, session)
+        db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, name))
+
+
+class _Copier:
+    def __init__(self, db: Connection, taken: dict[str, range], progress: Progress) -> None:
+        self._db = db
+        self._taken = taken
+        self._progress = progress
+        db.create_function("from_hex", 1, lambda text: text and bytes.fromhex(text))
+        db.create_function("renumber", 1, lambda layout: layouts.renumber(layout, self._new_ids))
+
+    def run(self) -> None:
+        importing.in_batches(self._db, self._taken["messages"], self._copy_messages)
+        importing.in_batches(self._db, self._taken["calls"], lambda *batch: self._copy("calls", *batch))
+
+    def _copy_messages(self, first: int, last: int) -> None:
+        self._copy("messages", first, last)
+        search.index_between(self._db, first - 1, last)
+        marked = f"SELECT {self._offset('messages')} + place, marks {self._batch('messages')} AND marks != ''"
+        for message_id, marks in self._db.execute(marked, (first, last)).fetchall():
+            self._db.executemany(
+                "INSERT INTO marks VALUES (?, ?)", [(message_id, m) for m in set(marks.split(","))]
+            )
+        self._progress("Storing message", last - self._offset("messages"))
+
+    def _copy(self, table: str, first: int, last: int) -> None:
+        values = {column: f"new.{column}" for column in _COLUMNS[table] if column not in ("chat", "marks")}
+        values |= {column: f"from_hex(new.{column})" for column in DIGESTS if column in values}
+        values |= {
+            column: f"({self._renumbered(target)} WHERE other.id = new.{column})"
+            for column, target in _REFERENCES[table].items()
+        }
+        values |= {"id": f"{self._offset(table)} + place"}
+        values |= {"chat_id": "(SELECT id FROM new_chats WHERE name = new.chat)"}
+        values |= {"layout": "renumber(layout)"} if table == "calls" else {}
+        insert = f"INSERT INTO main.{table} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+        self._db.execute(f"{insert} {self._batch(table)}", (first, last))
+
+    def _offset(self, table: str) -> int:
+        return self._taken[table].start - 1
+
+    def _batch(self, table: str) -> str:
+        return f"""
+            FROM {table}_order CROSS JOIN new_{table} AS new ON new.id = first
+            WHERE place BETWEEN ? - {self._offset(table)} AND ? - {self._offset(table)}
+        """
+
+    def _renumbered(self, table: str) -> str:
+        return f"""
+            SELECT coalesce(known, {self._offset(table)} + ordered.place) FROM new_{table} AS other
+            JOIN {table}_uids USING (uid) LEFT JOIN {table}_order AS ordered USING (first)
+        """
+
+    def _new_ids(self, run: range) -> list[int]:
+        query = f"{self._renumbered('messages')} WHERE other.id >= ? AND other.id < ? ORDER BY other.id"
+        return [row[0] for row in self._db.execute(query, (run.start, run.stop))]

@@ -1,0 +1,70 @@
+"""Work that no request should wait for: the search index, and moving the log into the database."""
+
+import logging
+import sqlite3
+import threading
+from contextlib import closing
+
+from clawmini.history import database, search
+
+log = logging.getLogger(__name__)
+
+_COMMITS_A_ROUND = 200
+_PAUSE_SECONDS = 1.0
+_LOCK_WAIT_SECONDS = 0.05
+_FRAMES_TO_RESTART = 2000
+
+
+class Upkeep:
+    """Sleeps until there is a commit, then does a round after a pause or after many more."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._commits = 0
+        self._stopping = False
+        self._dirty = threading.Event()
+        self._urgent = threading.Event()
+        self._dirty.set()
+        self._thread = threading.Thread(target=self._run, name="upkeep", daemon=True)
+        self._thread.start()
+
+    def note_commit(self) -> None:
+        self._commits += 1
+        if self._commits == 1:
+            self._dirty.set()
+        elif self._commits == _COMMITS_A_ROUND:
+            self._urgent.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._dirty.set()
+        self._urgent.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        with closing(database.connect(self._path, write=True, wait=_LOCK_WAIT_SECONDS)) as db:
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA wal_autocheckpoint = 0")
+            while not self._stopping:
+                self._dirty.wait()
+                self._urgent.wait(_PAUSE_SECONDS)
+                self._dirty.clear()
+                self._urgent.clear()
+                self._commits = 0
+                self._round(db)
+                if self._stopping:
+                    return
+
+    def _round(self, db: database.Connection) -> None:
+        try:
+            _, frames, moved = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            # Under steady writes the log is never found empty, so it needs a moment without them.
+            if moved == frames >= _FRAMES_TO_RESTART:
+                db.execute("PRAGMA wal_checkpoint(RESTART)")
+            while not self._stopping and search.index_some(db):
+                pass
+        except sqlite3.Error as error:
+            if database.error_code(error) == sqlite3.SQLITE_BUSY:
+                self._dirty.set()
+            else:
+                log.warning("%s", database.explain(self._path, error))
