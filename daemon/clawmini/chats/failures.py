@@ -1,0 +1,54 @@
+"""What a failed call means. Providers share no error codes, so this goes by their words."""
+
+import random
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+RETRIES = 2
+
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|exceeds the maximum number of tokens|maximum prompt length"
+)
+_NO_TOOLS = re.compile(
+    r"(not|n't) support (tool|function)|support tool use|tool.{0,40}(not supported|unsupported|requires --)"
+    r"|(unknown|unsupported|unrecognized) .{0,30}tools"
+)
+_SETUP = re.compile(
+    r"api.?key|credit balance|billing|quota|max_tokens|(unknown|unsupported) parameter"
+    r"|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
+)
+
+Meaning = Literal["too long", "no tools", "passing", "refused", "final"]
+
+
+def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
+    """A status of 200 means that the stream broke or held an error, and None that nothing came."""
+    words, hint = error.lower(), headers.get("x-should-retry")
+    if status == 413 or (status != 429 and _TOO_LONG.search(words)):
+        return "too long"
+    if _NO_TOOLS.search(words):
+        return "no tools"
+    if hint == "true" or (hint != "false" and (status in (None, 200, 408, 409, 429) or (status or 0) >= 500)):
+        return "passing"
+    for_content = status in (400, 422) or (status == 403 and "flagged" in words)
+    return "refused" if for_content and not _SETUP.search(words) else "final"
+
+
+def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:
+    """Seconds before another try, as in the official SDKs: what the provider asks, up to a minute."""
+    asked = _asked_delay(headers, now)
+    return asked if 0 < asked <= 60 else 0.5 * 2.0**attempt * random.uniform(0.75, 1)
+
+
+def _asked_delay(headers: Mapping[str, str], now: datetime) -> float:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    try:
+        return (parsedate_to_datetime(headers.get("retry-after", "")) - now).total_seconds()
+    except (ValueError, TypeError):
+        return 0

@@ -1,0 +1,122 @@
+"""The tools of the daemon's own chats. Their definitions never change, so they never break the cache.
+
+A tool that wakes a chat only stores a reminder, in the same transaction as the reply that called it.
+So a kill loses none and repeats none, and no chat ever waits for another.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from clawmini.errors import ClawminiError
+from clawmini.history import chats, reminders
+from clawmini.history.database import Connection
+from clawmini.history.reminders import Reminder
+from clawmini.names import check_chat_name
+from clawmini.settings.model import Settings
+from clawmini.stamps.moment import Moment, Zone
+from clawmini.stamps.style import OFF, style_named
+from clawmini.times import iso, parse_when
+from clawmini.wire.message import Part, Tool, arguments_of
+
+ROUNDS = 8  # of tool calls in one turn
+# How many turns a turn may wake, by how many turns lie between it and a person or a job.
+FAN_OUT = (8, 2, 1)
+_MORNING = timedelta(hours=9)
+
+
+def spell_out(at: datetime, zone: Zone) -> str:
+    return style_named("{weekday} {date} {time} {zone}").stamp(Moment.of(at, zone))[0]
+
+
+def reminder_time(when: str, now: datetime, zone: Zone) -> datetime:
+    due = parse_when(when, now, zone.rules, ahead=True, day_at=_MORNING)
+    if due < now:
+        raise ClawminiError(f"{spell_out(due, zone)} has passed")
+    return due
+
+
+@dataclass
+class Toolbox:
+    """The tools as one turn uses them."""
+
+    chat: str
+    depth: int
+    zone: Zone
+    tells_time: bool
+    woken: int = 0
+
+    def run(self, db: Connection, call: Part, offered: list[str], now: datetime) -> str:
+        """Whatever is wrong with a call goes back to the model as its result."""
+        if call.name not in offered:
+            return f"Error: there is no such tool. There are: {', '.join(offered)}."
+        tool, action = _TOOLS[call.name]
+        arguments, needed = arguments_of(call), tool.parameters["required"]
+        values = [(arguments or {}).get(name) for name in needed]
+        texts = [value for value in values if isinstance(value, str) and value.strip()]
+        if arguments is None or len(texts) < len(needed):
+            return (
+                f"Error: the arguments must be a JSON object with text for: {', '.join(needed) or 'nothing'}."
+            )
+        try:
+            return action(self, db, now, *texts)
+        except ClawminiError as error:
+            return f"Error: {error}."
+
+    def current_time(self, _: Connection, now: datetime) -> str:
+        return style_named("{weekday} {date} {at:%T} {zone} ({timezone})").stamp(Moment.of(now, self.zone))[0]
+
+    def remind(self, db: Connection, now: datetime, when: str, text: str) -> str:
+        due = reminder_time(when, now, self.zone)
+        reminder = self._wake(db, Reminder("reminder", self.chat, iso(due), text))
+        return f"Reminder {reminder.id} is set" + (
+            f" for {spell_out(due, self.zone)}." if self.tells_time else "."
+        )
+
+    def send_to_chat(self, db: Connection, now: datetime, chat: str, text: str) -> str:
+        self._wake(
+            db, Reminder("chat", check_chat_name(chat), iso(now), f'From the chat "{self.chat}": {text}')
+        )
+        return "Sent. Its answer stays in that chat."
+
+    def spawn_subagent(self, db: Connection, now: datetime, task: str) -> str:
+        child = f"{self.chat[:70]}.subagent-{reminders.next_number(db)}"
+        self._wake(db, Reminder("task", chats.free_name(db, child), iso(now), task, reply_to=self.chat))
+        return "Started. The result will come as a new message, so end this turn."
+
+    def _wake(self, db: Connection, reminder: Reminder) -> Reminder:
+        if self.depth >= len(FAN_OUT) or self.woken >= FAN_OUT[self.depth]:
+            raise ClawminiError("this turn has reached its limit of reminders, messages and subagents")
+        self.woken += 1
+        return reminders.add(db, reminder._replace(depth=self.depth + 1))
+
+
+def _tool(action: Callable[..., str], description: str, **texts: str) -> tuple[Tool, Callable[..., str]]:
+    properties = {name: {"type": "string", "description": about} for name, about in texts.items()}
+    schema = {"type": "object", "properties": properties, "required": list(texts)}
+    return Tool(action.__name__, description, schema), action
+
+
+_TOOLS = {
+    tool.name: (tool, action)
+    for tool, action in (
+        _tool(Toolbox.current_time, "Get the time now, which can be well past that of the last message."),
+        _tool(
+            Toolbox.remind,
+            "Have a reminder sent to this chat later.",
+            when='A delay such as "20m", a time such as "17:30" or "tomorrow 9:00", or "YYYY-MM-DD HH:MM".',
+            text="What to remind the user of.",
+        ),
+        _tool(Toolbox.send_to_chat, "Send a message to another chat.", chat="Its name.", text="The message."),
+        _tool(
+            Toolbox.spawn_subagent,
+            "Have a task done in a new chat. Its result comes back as a later message.",
+            task="The whole task; the subagent sees nothing else.",
+        ),
+    )
+}
+
+
+def tools_for(settings: Settings) -> list[Tool]:
+    hidden = "current_time" if settings.style.name == OFF else None
+    return [tool for tool, _ in _TOOLS.values() if settings.tools and tool.name != hidden]

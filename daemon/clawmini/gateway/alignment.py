@@ -1,0 +1,159 @@
+"""Finds the stored row of each message that a client sends again.
+
+1. Going back from the end of the history, look each message up: an *anchor* is a stored row that it may be.
+2. Lay the history over the thread in which that row was first seen, and pair their messages.
+3. Drop a pairing that could be chance. Text alone never identifies a message.
+4. Take the pairing with the most messages. Among equals, take the client's own session, then the newest
+   that nothing has extended. If that does not decide, keep only the rows on which they all agree.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from clawmini.gateway.matching import pair_up, run_around
+from clawmini.gateway.threads import Thread, Threads
+from clawmini.history import candidates, messages
+from clawmini.history.candidates import Candidate
+from clawmini.history.database import Connection
+from clawmini.history.messages import Row
+from clawmini.wire.entry import Entry
+
+_MOST_ANCHORS = 3 * candidates.MOST
+_TELLING_CHARACTERS = 200  # so much text does not come twice by chance
+_UNFINISHED = ("running", "cut", "cancelled", "interrupted")
+
+
+class Alignment(NamedTuple):
+    rows: list[Row | None]  # one for each message of the history
+    chat_id: int | None  # where they were found
+
+
+class _Match(NamedTuple):
+    rows: list[Row | None]
+    chat_id: int
+    rank: tuple[int, bool, bool]  # rows found; in the client's session; nothing has extended it
+
+
+def chain_of(dialogue: Sequence[Entry]) -> bytes:
+    return xxh3_64_digest(b"".join([entry.link for entry in dialogue]))
+
+
+@dataclass
+class Aligner:
+    db: Connection
+    threads: Threads
+    history: Sequence[Entry]  # the dialogue, less a message that is new now
+    text_of: Callable[[int], str]  # by position in the history
+    session_chat: int | None
+    recently: str  # a failed call since then may still be on the client's mind
+
+    def align(self) -> Alignment:
+        found = self._align(len(self.history))
+        # A client that trims to a budget can bring back turns that its last request left out.
+        while found.chat_id and (missing := next((n for n, row in enumerate(found.rows) if row), 0)):
+            earlier, first = self._align(missing), found.rows[missing]
+            if earlier.chat_id != found.chat_id or any(
+                r and first and r.id >= first.id for r in earlier.rows
+            ):
+                break
+            found.rows[:missing] = earlier.rows
+            if not any(earlier.rows):
+                break
+        return found
+
+    def _align(self, length: int) -> Alignment:
+        keys = [entry.key for entry in self.history[:length]]
+        best: list[_Match] = []
+        for here, anchor in islice(self._anchors(length), _MOST_ANCHORS):
+            most = best[0].rank[0] if best else 0
+            if here + 1 < most:  # no earlier anchor can explain more
+                break
+            match = self._match(keys, here, anchor, whole=most == length)
+            if match and (not best or match.rank >= best[0].rank):
+                best = [*best, match] if best and match.rank == best[0].rank else [match]
+                if match.rank == (length, self.session_chat is not None, True):
+                    break
+        if not best:
+            return Alignment([None] * length, None)
+        if best[0].rank[2] or len(best) == 1:
+            return Alignment(best[0].rows, best[0].chat_id)
+        agreed = [
+            rows[0] if len(set(rows)) == 1 else None for rows in zip(*(m.rows for m in best), strict=True)
+        ]
+        return Alignment(agreed, best[0].chat_id if any(agreed) else None)
+
+    def _anchors(self, length: int) -> Iterator[tuple[int, Candidate]]:
+        """The likeliest first. The chain finds a whole history among any number that end alike."""
+        for here in reversed(range(length)):
+            key, seen = self.history[here].key, set()
+            for found in self._lookups(here, key):
+                if found.id not in seen:
+                    seen.add(found.id)
+                    yield here, found
+
+    def _lookups(self, here: int, key: bytes) -> Iterator[Candidate]:
+        if self.session_chat:
+            yield from candidates.late_in_chat(self.db, key, self.session_chat)
+        if candidates.any_with_key(self.db, key):
+            yield from candidates.with_chain(self.db, chain_of(self.history[: here + 1]))
+            yield from candidates.with_key(self.db, key)
+
+    def _match(self, keys: list[bytes], here: int, anchor: Candidate, *, whole: bool) -> _Match | None:
+        """With `whole`, only an unbroken match of every message is worth the work."""
+        thread = self.threads.of(anchor.call_id)
+        there = next((n for n in reversed(range(len(thread.rows))) if thread.rows[n].id == anchor.id), None)
+        if there is None:
+            return None
+        start, stop = run_around(keys, thread.keys, here, there)
+        shift = there - here
+        if whole and stop - start < len(keys):
+            return None
+        rows: list[Row | None] = [None] * len(keys)
+        rows[start:stop] = thread.rows[start + shift : stop + shift]
+        if start and start + shift:
+            pairs = pair_up(keys[:start], thread.keys[: start + shift])
+            for ours, theirs in (pairs | self._unglued(pairs | {start: start + shift}, thread)).items():
+                rows[ours] = thread.rows[theirs]
+        in_session = anchor.chat_id == self.session_chat
+        if not in_session and not self._is_beyond_chance(rows, here, anchor, thread):
+            return None
+        last = thread.rows[stop - 1 + shift]
+        unextended = not candidates.is_extended(self.db, anchor.chat_id, last.id)
+        return _Match(rows, anchor.chat_id, (len(rows) - rows.count(None), in_session, unextended))
+
+    def _unglued(self, pairs: dict[int, int], thread: Thread) -> dict[int, int]:
+        """Some clients wrap the newest message in instructions, and send it bare a turn later."""
+        taken, found = set(pairs.values()), {}
+        for ours, theirs in pairs.items():
+            is_gap = ours > 0 and theirs > 0 and ours - 1 not in pairs and theirs - 1 not in taken
+            if is_gap and (self.history[ours - 1].role, self.history[ours].role) == ("user", "assistant"):
+                (stored,) = messages.with_text(self.db, [thread.rows[theirs - 1].id])
+                bare = self.text_of(ours - 1).strip()
+                if bare and stored["role"] == "user" and f"\n{bare}\n" in f"\n{stored['content']}\n":
+                    found[ours - 1] = theirs - 1
+        return found
+
+    def _is_beyond_chance(self, rows: list[Row | None], here: int, anchor: Candidate, thread: Thread) -> bool:
+        found = len(rows) - rows.count(None)
+        if self.history[here].identified:
+            return True
+        if found == 1:
+            # An opening that got no whole reply has no neighbour to vouch for it.
+            unanswered = anchor.outcome in _UNFINISHED or (
+                anchor.outcome == "failed" and anchor.started_at > self.recently
+            )
+            return here == 0 and unanswered and self.history[0].role == "user"
+        if None not in rows[:here]:
+            return True
+        # Turns that we never saw come first. Is it ours, changed, or a stranger that ends as ours did?
+        replies = [n for n in range(1, here + 1) if self.history[n].role == "assistant"]
+        known = sum(bool(rows[n] and rows[n - 1]) for n in replies)
+        text = sum(entry.size for entry, row in zip(self.history, rows, strict=False) if row)
+        kept = {row.id for row in rows if row}
+        replaced = [row for row in thread.rows if row.id < anchor.id and row.id not in kept]
+        only_preamble_changed = bool(replaced) and not any(row.timed for row in replaced)
+        return 2 * known > len(replies) or text >= _TELLING_CHARACTERS or only_preamble_changed

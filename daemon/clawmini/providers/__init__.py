@@ -1,0 +1,1 @@
+"""The one road out. Whoever started a request, it is stamped, recorded and sent here."""

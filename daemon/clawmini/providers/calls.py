@@ -1,0 +1,104 @@
+"""Stamps a request and records its call, in the transaction that stores its messages."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from clawmini.history import calls, chats
+from clawmini.history.database import Record
+from clawmini.history.layouts import shared_start
+from clawmini.history.messages import Row, storable
+from clawmini.history.store import Store
+from clawmini.providers import stamping
+from clawmini.settings.providers import Provider
+from clawmini.wire.request import Request
+
+
+class Plan(NamedTuple):
+    """A request whose messages are all stored."""
+
+    chat_id: int
+    request: Request
+    rows: Sequence[Row]  # one for each of its messages
+    last_id: int | None  # the message that it answers
+    side: bool = False
+    held: Sequence[Row] = ()  # earlier messages that the provider keeps itself
+    dated: bool = False  # their stamps show the date
+    digest: bytes = bytes(8)  # tells a retry from a new request
+
+
+class Call(NamedTuple):
+    id: int
+    provider: Provider
+    plan: Plan
+    style: str
+    body: bytes
+    undated: bool
+
+
+def open_call(store: Store, provider: Provider, plan: Plan, style: str, now: str) -> Call:
+    """The style is on record before the request leaves, so a reply lost in a crash is still known as ours."""
+    db, request = store.db, plan.request
+    body, undated = stamping.stamp(request, plan.rows, style, dated=plan.dated)
+    system = stamping.system_prompt_length(request)
+    ids = [row.id for row in plan.rows]
+    ids[system:system] = [row.id for row in plan.held]
+    fingerprints = [entry.fingerprint for entry in request.entries[system:]]
+    call_id = calls.next_id(db)
+    previous = None if plan.side else calls.last_in(db, plan.chat_id)
+    base_id, layout = store.layouts.plan(call_id, ids, previous["id"] if previous else None)
+    start = calls.Start(
+        id=call_id,
+        chat_id=plan.chat_id,
+        provider=provider.name,
+        model=storable(request.model),
+        api=request.wire.name,
+        style=style,
+        undated=int(undated),
+        side=int(plan.side),
+        started_at=now,
+        cache_break=None,
+        last_id=plan.last_id,
+        base_id=base_id,
+        layout=layout,
+        length=len(ids) - system,
+        request_digest=plan.digest,
+        system_digest=stamping.system_digest(request, undated=undated),
+        tools_digest=request.tools_digest,
+        messages_digest=xxh3_64_digest(b"".join(fingerprints)),
+    )
+    if previous:
+        why = _setup_change(previous, start)
+        if not why and not plan.held and not _extends(previous, fingerprints):
+            before = store.layouts.of(previous["id"]).ids
+            why = _message_change(before[len(before) - previous["length"] :], ids[system:])
+        start = start._replace(cache_break=why) if why else start
+    calls.start(db, start)
+    chats.touch(db, plan.chat_id, now)
+    return Call(call_id, provider, plan, style, body, undated)
+
+
+_SETUP = {
+    "provider": "the model changed",
+    "model": "the model changed",
+    "style": "the style changed",
+    "tools_digest": "the tools changed",
+    "system_digest": "the system prompt changed",
+}
+
+
+def _setup_change(previous: Record, start: calls.Start) -> str | None:
+    return next((why for column, why in _SETUP.items() if previous[column] != getattr(start, column)), None)
+
+
+def _extends(previous: Record, fingerprints: list[bytes]) -> bool:
+    return bool(xxh3_64_digest(b"".join(fingerprints[: previous["length"]])) == previous["messages_digest"])
+
+
+def _message_change(before: list[int], after: list[int]) -> str:
+    if after and after[0] in before[1:]:
+        return "the context was cut"
+    if shared_start(before, after) == len(before) - 1:
+        return "the last message was replaced"
+    return "an earlier message changed"

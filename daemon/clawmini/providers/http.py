@@ -1,0 +1,109 @@
+"""Reaches providers over HTTP, adding nothing to a request: no retry, redirect, cookie or header."""
+
+import os
+import re
+import urllib.request
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from clawmini.errors import ClawminiError
+from clawmini.providers.transport import Answer, ConnectionFailure, Outgoing
+from clawmini.settings.providers import Provider
+
+CONNECT_SECONDS = 10.0
+
+
+@lru_cache(maxsize=256)
+def url_for(provider: Provider, path: str) -> URL:
+    """Clients disagree on whether `/v1` is part of the base URL or of the path, so it is sent once."""
+    base = URL(provider.base_url)
+    bare = re.sub(r"^(?:/v1(?=[/?]|$))+", "", path)
+    if re.search(r"/v\d", base.path):
+        path = bare
+    elif bare != path or (provider.api == "anthropic" and path.startswith("/messages")):
+        path = f"/v1{bare}"
+    return URL(str(base).rstrip("/") + path, encoded=True)
+
+
+@lru_cache(maxsize=64)
+def _proxy_for(provider: Provider) -> str | None:
+    """aiohttp's own `trust_env` would also send passwords from .netrc, and takes a thread a request."""
+    if provider.is_local or urllib.request.proxy_bypass(provider.host):
+        return None
+    proxy = urllib.request.getproxies().get(URL(provider.base_url).scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+@lru_cache(maxsize=4)
+def _timeout(patience: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=patience)
+
+
+def _failure(outgoing: Outgoing, error: Exception, doing: str) -> ClawminiError:
+    """aiohttp's own messages can hold the URL, and a key with it."""
+    who = f"{outgoing.provider.name} at {URL(outgoing.provider.base_url).raw_authority}"
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return ClawminiError(f"{who} was silent for {outgoing.patience:g} seconds", 504)
+    if isinstance(error, TimeoutError):
+        why = "timed out"
+    elif isinstance(error, aiohttp.ClientSSLError):
+        why = "TLS failed; check its certificate and the URL's scheme"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        why = "the host is not known"
+    elif isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        why = "the proxy refused"
+    elif isinstance(error, OSError) and error.errno:
+        why = os.strerror(error.errno).lower()
+    elif isinstance(error, aiohttp.ClientResponseError):
+        why = "it does not speak HTTP"
+    else:
+        why = "the connection was closed"
+    return ConnectionFailure(f"{doing} {who}: {why}", 502)
+
+
+class _Answer:
+    def __init__(self, outgoing: Outgoing, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.headers = response.headers
+        self._outgoing = outgoing
+        self._response = response
+
+    async def read(self) -> bytes:
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise _failure(self._outgoing, error, "lost the reply from") from None
+
+    def close(self) -> None:
+        self._response.close()  # one that was read to its end has gone back to the pool already
+
+
+class Http:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+            max_line_size=65_536,
+            max_field_size=65_536,
+        )
+
+    async def send(self, outgoing: Outgoing) -> Answer:
+        try:
+            response = await self._session.request(
+                outgoing.method,
+                url_for(outgoing.provider, outgoing.path),
+                headers=list(outgoing.headers),
+                data=outgoing.body or None,
+                allow_redirects=False,
+                proxy=_proxy_for(outgoing.provider),
+                timeout=_timeout(outgoing.patience),
+            )
+        except (aiohttp.ClientError, OSError) as error:
+            raise _failure(outgoing, error, "cannot reach") from None
+        return _Answer(outgoing, response)
+
+    async def close(self) -> None:
+        await self._session.close()
