@@ -1,0 +1,55 @@
+"""`chats` and `chats delete`."""
+
+import sys
+from argparse import Namespace
+
+from clawmini.cli.context import Context
+from clawmini.cli.output import note, show_table
+from clawmini.errors import ClawminiError
+from clawmini.history import chats as stored
+from clawmini.stamps.parrot import without_stamp
+
+
+def chats(arguments: Namespace) -> None:
+    context = Context(arguments).warn()
+    if arguments.action:
+        return _delete(context, arguments)
+    if arguments.before:
+        raise ClawminiError("--before goes with `chats delete`")
+    with context.database() as db:
+        found = stored.latest(db, arguments.n + 1)
+    rows = [
+        (
+            chat["name"],
+            chat["client"],
+            chat["active_at"] if arguments.json else context.local(chat["active_at"]),
+            " ".join(without_stamp(chat["last_message"], chat["style"]).split())[:50],
+        )
+        for chat in found[: arguments.n]
+    ]
+    show_table(("chat", "client", "active_at", "last_message"), rows, as_json=arguments.json)
+    if len(found) > arguments.n:
+        note(f"These are the latest {arguments.n}; -n 0 shows all.")
+    return None
+
+
+def _delete(context: Context, arguments: Namespace) -> None:
+    from clawmini.history import deleting
+
+    if (arguments.name is None) == (arguments.before is None):
+        raise ClawminiError("give either a chat's name or --before WHEN")
+    with context.database(write=True) as db:
+        before = context.past(arguments.before)
+        ids = stored.idle_since(db, before) if before else [stored.require(db, arguments.name)]
+        if not ids:
+            return note("No chat has been idle for that long")
+        what = f"{len(ids)} chat(s) with {deleting.count_messages(db, ids)} message(s)"
+        if not arguments.yes:
+            print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise ClawminiError("nothing was deleted; answer y, or pass --yes")
+        if before:  # one may have woken while the question stood
+            ids = sorted(set(ids) & set(stored.idle_since(db, before)))
+        if not deleting.delete_chats(db, context.workspace.database, ids):
+            note("warning: another program is reading the database, and the text stays until it is done")
+    return note(f"Deleted {what}")

@@ -1,0 +1,99 @@
+"""What every command starts from: its workspace, and the settings in force there."""
+
+import os
+from argparse import Namespace
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from clawmini.cli.output import note
+from clawmini.errors import ClawminiError
+from clawmini.settings.snapshot import read_snapshot, read_source
+from clawmini.workspace import FOLDER, Workspace
+
+if TYPE_CHECKING:
+    from clawmini.history.database import Connection
+    from clawmini.settings.model import Settings
+    from clawmini.stamps.moment import Zone
+
+
+def _find_workspace(named: str | None) -> Workspace:
+    workspace = Workspace.named(named)
+    if workspace and os.path.isdir(os.path.join(workspace.folder, FOLDER)):
+        raise ClawminiError(f"name the workspace itself: {os.path.join(workspace.folder, FOLDER)}")
+    workspace = workspace or Workspace.nearest()
+    if not os.path.exists(workspace.folder):
+        workspace.create()
+        note(f"Made a workspace in {workspace.folder}")
+    workspace.prepare()
+    return workspace
+
+
+class Context:
+    def __init__(self, arguments: Namespace) -> None:
+        self.workspace = _find_workspace(arguments.workspace)
+        self.error: str | None = None
+        self.values: dict[str, Any] | None = None  # the settings as JSON; None if none were ever good
+        snapshot = read_snapshot(self.workspace)
+        if snapshot and snapshot.source == read_source(self.workspace):
+            self.values = snapshot.values
+            return
+        from clawmini.settings.live import LiveSettings
+
+        try:
+            live = LiveSettings(self.workspace)
+            self.values, self.error = live.current().model_dump(by_alias=True), live.error
+        except ClawminiError as error:
+            self.error = str(error)
+
+    def warn(self) -> "Context":
+        if self.error:
+            note(f"warning: {self.error}" + ("; the last good settings stay in force" if self.values else ""))
+        return self
+
+    def require_settings(self) -> "Context":
+        if self.values is None:
+            raise ClawminiError(str(self.error))
+        return self.warn()
+
+    def setting(self, name: str) -> Any:
+        return (self.values or {}).get(name)
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from clawmini.settings.parse import validate_settings
+
+        return validate_settings(self.values or {})
+
+    @cached_property
+    def zone(self) -> "Zone":
+        from clawmini.settings.zones import zone_for
+
+        return zone_for(self.setting("timezone"))
+
+    def past(self, when: str | None, *, whole_day: bool = False) -> str | None:
+        """A time that the user typed, in the database's form."""
+        if when is None:
+            return None
+        from datetime import timedelta
+
+        from clawmini.times import iso, parse_when, system_clock
+
+        return iso(
+            parse_when(when, system_clock(), self.zone.rules, ahead=False, day_at=timedelta(days=whole_day))
+        )
+
+    def local(self, at: str | None) -> str | None:
+        """A time in the database's form, on the workspace's clock."""
+        from datetime import datetime
+
+        return at and datetime.fromisoformat(at).astimezone(self.zone.rules).isoformat(" ", "seconds")[:19]
+
+    def database(self, *, write: bool = False) -> "AbstractContextManager[Connection]":
+        from clawmini.history import database
+
+        if not database.is_current(self.workspace.database):
+            from clawmini.cli.control import stop_if_outdated
+
+            stop_if_outdated(self.workspace)  # it must not write to tables that change under it
+        return database.opened(self.workspace.database, write=write)

@@ -1,0 +1,72 @@
+"""`status`."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from clawmini.cli.context import Context
+from clawmini.cli.output import one_line, show, show_object
+from clawmini.cli.service import installed_service
+from clawmini.history import database, runs
+from clawmini.resources import build
+from clawmini.server import presence
+from clawmini.stamps.moment import Moment
+from clawmini.stamps.style import style_for
+from clawmini.times import system_clock
+
+
+def status(arguments: Namespace) -> None:
+    context = Context(arguments).warn()
+    facts = _facts(context)
+    if arguments.json:
+        show_object(facts)
+        return
+    for label, text in _lines(context, facts):
+        show(f"{label:16} {one_line(str(text))}")
+
+
+def _facts(context: Context) -> dict[str, Any]:
+    workspace = context.workspace
+    daemon, service = presence.find(workspace), installed_service(workspace)
+    before, after = style_for(context.setting("timestampPrefix")).stamp(
+        Moment.of(system_clock(), context.zone)
+    )
+    with context.database() as db:
+        last_runs = {name: runs.last(db, name) for name in context.setting("jobs") or {}}
+    return {
+        "workspace": workspace.folder,
+        "daemon": daemon and daemon._asdict(),
+        "service": service and service.path,
+        "settings": context.values,
+        "settings_error": context.error,
+        "timezone": context.zone.name,
+        "sample": context.values and f"{before}hello{after}",
+        "database": workspace.database,
+        "database_bytes": database.size(workspace.database),
+        "failed_jobs": {
+            name: run["error"] for name, run in last_runs.items() if run and run["outcome"] == "failed"
+        },
+    }
+
+
+def _lines(context: Context, facts: dict[str, Any]) -> list[tuple[str, object]]:
+    daemon, wanted_port = facts["daemon"], context.setting("port")
+    state = f"running: process {daemon['pid']}, port {daemon['port']}" if daemon else "stopped"
+    if daemon and daemon["build"] != build():
+        state += "; it is of another install, and `clawmini up` replaces it"
+    elif daemon and wanted_port and wanted_port != daemon["port"]:
+        state += f"; it has not got port {wanted_port}, see `clawmini logs`"
+    lines = [("workspace", facts["workspace"]), ("daemon", state), ("service", facts["service"])]
+    for name, value in (context.values or {}).items():
+        if name == "timezone":
+            value = value or f"{facts['timezone']} (the system's)"
+        elif isinstance(value, dict):
+            value = ", ".join(value)
+        lines.append((name, json.dumps(value) if isinstance(value, bool) else value and str(value)[:200]))
+    lines += [
+        ("sample", facts["sample"]),
+        ("database", f"{facts['database']} ({facts['database_bytes'] / 1e6:.1f} MB)"),
+        ("settings error", facts["settings_error"]),
+        *(("failed job", f"{name}: {error}") for name, error in facts["failed_jobs"].items()),
+    ]
+    return [(label, text) for label, text in lines if text]

@@ -1,0 +1,134 @@
+"""`chat`: a conversation in the terminal."""
+
+import asyncio
+import re
+import sys
+from argparse import Namespace
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.application import in_terminal
+from prompt_toolkit.key_binding import KeyBindings
+from rich.console import Console
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.text import Text
+
+from clawmini.cli import client
+from clawmini.cli.context import Context
+from clawmini.cli.control import running_daemon
+from clawmini.cli.history import POLL_SECONDS, body, speaker, when
+from clawmini.cli.output import inert, one_line
+from clawmini.cli.talk import hint_if_echo
+from clawmini.errors import ClawminiError
+from clawmini.history import browse, chats
+from clawmini.history.database import Connection, Record
+from clawmini.names import check_chat_name
+
+_HELP = """\
+/new [NAME]  start another chat
+/help        show this
+/quit        leave, as Ctrl-D does
+Enter sends, Alt-Enter adds a line, and Ctrl-C stops a reply. Any other line is a message."""
+_EARLIER_MESSAGES = 6
+
+
+def chat(arguments: Namespace) -> None:
+    name = check_chat_name(arguments.chat)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ClawminiError("`chat` needs a terminal; `clawmini send` reads from a pipe")
+    context = Context(arguments).require_settings()
+    running_daemon(context)
+    hint_if_echo(context, arguments.model)
+    with context.database() as db:
+        _Terminal(arguments, db, name).run()
+
+
+def _markdown(text: str) -> Markdown:
+    return Markdown(inert(text), hyperlinks=False)
+
+
+class _Terminal:
+    def __init__(self, arguments: Namespace, db: Connection, name: str) -> None:
+        self._arguments, self._db, self._name = arguments, db, name
+        self._console = Console(highlight=False)
+        self._seen = browse.newest_id(db)
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        self._session: PromptSession[str] = PromptSession("> ", key_bindings=keys, prompt_continuation="  ")
+
+    def run(self) -> None:
+        self._open(self._name)
+        while True:
+            try:
+                line = asyncio.run(self._read_line())
+                if line.strip() in ("/quit", "/exit"):
+                    return
+                self._obey(line)
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+            except ClawminiError as error:
+                self._say(f"error: {one_line(str(error))}", "red")
+
+    def _obey(self, line: str) -> None:
+        if line.strip() == "/help":
+            self._say(_HELP)
+        elif new := re.fullmatch(r"/new(?: +(\S+))?", line.strip()):
+            self._open(check_chat_name(new[1]) if new[1] else chats.free_name(self._db, "chat"))
+        elif line.strip():
+            self._send(line)
+
+    def _open(self, name: str) -> None:
+        self._name = name
+        self._say(f"Chat {name}. /help lists the commands.")
+        if chat_id := chats.find(self._db, name):
+            for message in browse.messages(self._db, browse.Filter(chat_id), _EARLIER_MESSAGES):
+                self._show(message)
+
+    def _send(self, text: str) -> None:
+        context = Context(self._arguments).require_settings()
+        reply: list[str] = []
+        with Live(console=self._console, refresh_per_second=10, get_renderable=lambda: self._draw(reply)):
+            try:
+                for kind, piece in client.turn(
+                    context, "send", chat=self._name, text=text, model=self._arguments.model
+                ):
+                    if kind == "text":
+                        reply.append(piece)
+                    else:
+                        self._say(one_line(piece))
+                        reply.append("\n\n")
+            except KeyboardInterrupt:
+                reply.append("\n\n*(stopped)*")
+        self._console.print()
+
+    @staticmethod
+    def _draw(reply: list[str]) -> Markdown | Text:
+        return _markdown("".join(reply)) if reply else Text("...", "dim")
+
+    async def _read_line(self) -> str:
+        watcher = asyncio.create_task(self._show_arrivals())
+        try:
+            return await self._session.prompt_async()
+        finally:
+            watcher.cancel()
+
+    async def _show_arrivals(self) -> None:
+        """Replies to jobs and reminders, from any chat, above the line that is being typed."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            after, self._seen = self._seen, browse.newest_id(self._db)
+            for message in browse.answers_to_directives(self._db, after, self._seen):
+                async with in_terminal():
+                    self._show(message)
+
+    def _show(self, message: Record) -> None:
+        elsewhere = "" if message["chat"] == self._name else f"  in {one_line(message['chat'])}"
+        self._say(f"{speaker(message)}  {when(message)}{elsewhere}")
+        text = body(message)
+        self._console.print(_markdown(text) if message["role"] == "assistant" else Text(inert(text)))
+        self._console.print()
+
+    def _say(self, text: str, style: str = "dim") -> None:
+        self._console.print(Text(text, style))

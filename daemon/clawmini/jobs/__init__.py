@@ -1,0 +1,1 @@
+"""Messages that the daemon sends itself: jobs from the settings, and reminders from the database."""

@@ -1,0 +1,196 @@
+"""Runs jobs and delivers reminders.
+
+apscheduler says when to look. What is owed is then read from the database, and recorded there before
+the model is called, so that no sleep, restart or jump of the clock makes anything happen twice.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
+
+from clawmini.chats.desk import Arrival, Desk
+from clawmini.chats.tools import spell_out
+from clawmini.chats.turn import Outcome, Tell
+from clawmini.errors import ClawminiError, suggest
+from clawmini.history import reminders, runs
+from clawmini.history.database import Connection
+from clawmini.history.reminders import Reminder
+from clawmini.history.store import Store
+from clawmini.jobs.timetable import Standing, standing_of
+from clawmini.settings.live import LiveSettings
+from clawmini.settings.model import Job
+from clawmini.settings.schedule import Schedule
+from clawmini.settings.zones import zone_for
+from clawmini.stamps.moment import Zone
+from clawmini.times import Clock, iso
+
+log = logging.getLogger(__name__)
+
+_NOTICEABLY_LATE = timedelta(minutes=2)
+
+
+class _Trigger(BaseTrigger):  # type: ignore[misc]
+    """apscheduler's own cron is not crontab's: it numbers the days differently, and repeats an hour."""
+
+    def __init__(self, schedule: Schedule, last_due: datetime) -> None:
+        self._schedule = schedule
+        self._last_due = last_due
+
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime | None:
+        if previous is None:
+            return self._schedule.next(self._last_due, self._last_due)
+        return self._schedule.next(previous, now)
+
+
+class Runner:
+    def __init__(self, settings: LiveSettings, store: Store, desk: Desk, clock: Clock) -> None:
+        self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
+        self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        self._planned: tuple[dict[str, Job], Zone] | None = None
+        self._busy: set[str | int] = set()  # names of jobs and ids of reminders
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closed = False
+        self._scheduler.start()
+        desk.after_turn = self.look_at_reminders
+
+    async def refresh(self) -> None:
+        """Follows the settings, the zone and the clock. The scheduler alone sleeps through a jump of it."""
+        settings = self._settings.current()
+        wanted = (settings.jobs, zone_for(settings.timezone))
+        if wanted != self._planned:
+            standings = await self._store.write(lambda db: self._settle(db, *wanted))
+            self._scheduler.remove_all_jobs()
+            for name, standing in standings.items():
+                self._plan(name, standing)
+            self._planned = wanted
+        self.look_at_reminders()
+        self._scheduler.wakeup()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._scheduler.shutdown(wait=False)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def run_now(self, name: str, tell: Tell) -> None:
+        known = self._settings.current().jobs
+        if name not in known:
+            raise ClawminiError(f'there is no job named "{name[:60]}"{suggest(name, list(known))}', 404)
+        if name in self._busy:
+            raise ClawminiError(f'the job "{name}" is running already', 409)
+        self._busy.add(name)
+        try:
+            now = iso(self._clock())
+            run_id = await self._store.write(lambda db: runs.start(db, name, None, now, "running"))
+            await self._run(known[name], run_id or 0, tell)
+        finally:
+            self._busy.discard(name)
+
+    def look_at_reminders(self) -> None:
+        if self._closed:
+            return
+        now = iso(self._clock())
+        for reminder in reminders.waiting(self._store.db, due_by=now):
+            self._start(reminder.id, self._deliver(reminder))
+        if due := reminders.next_due(self._store.db, now):
+            at = datetime.fromisoformat(due)
+            self._scheduler.add_job(
+                self._on_reminder, "date", run_date=at, id="reminders", replace_existing=True
+            )
+
+    def _settle(self, db: Connection, wanted: dict[str, Job], zone: Zone) -> dict[str, Standing]:
+        runs.keep_schedules(db, set(wanted))
+        standings = {name: standing_of(db, name, job, zone, self._clock()) for name, job in wanted.items()}
+        for name, standing in standings.items():
+            if standing.is_fresh:
+                runs.set_last_due(db, name, standing.rhythm, iso(standing.last_due))
+        return standings
+
+    def _plan(self, name: str, standing: Standing) -> None:
+        trigger = _Trigger(standing.schedule, standing.last_due)
+        self._scheduler.add_job(self._on_job, trigger, [name], id=f"job {name}", replace_existing=True)
+
+    async def _on_job(self, name: str) -> None:
+        self._start(name, self._run_if_owed(name))
+
+    async def _on_reminder(self) -> None:
+        self.look_at_reminders()
+
+    def _start(self, what: str | int, work: Coroutine[Any, Any, None]) -> None:
+        """Unless it is under way already: runs of one job neither overlap nor pile up."""
+        if what in self._busy or self._closed:
+            work.close()
+            return
+
+        def done(task: asyncio.Task[None]) -> None:
+            self._busy.discard(what)
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.error("%r could not run", what, exc_info=error)
+
+        self._busy.add(what)
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(done)
+
+    async def _run_if_owed(self, name: str) -> None:
+        settings = self._settings.current()
+        if (job := settings.jobs.get(name)) is None:
+            return
+
+        def claim(db: Connection) -> int | None:
+            now = self._clock()
+            standing = standing_of(db, name, job, zone_for(settings.timezone), now)
+            if not (owed := standing.owed(now)):
+                return None
+            runs.set_last_due(db, name, standing.rhythm, iso(owed.due))
+            self._plan(name, standing._replace(last_due=owed.due))
+            run_id = runs.start(db, name, iso(owed.due), iso(now), "missed" if owed.missed else "running")
+            return None if owed.missed else run_id
+
+        if run_id := await self._store.write(claim):
+            await self._store.sync()
+            try:
+                await self._run(job, run_id, lambda kind, text: None)
+            except ClawminiError:
+                log.warning("job %r failed; `clawmini jobs` says why", name)
+
+    async def _run(self, job: Job, run_id: int, tell: Tell) -> None:
+        outcome, error = "interrupted", None
+        try:
+            result = await self._desk.say(Arrival(job.chat, job.message, "job", tell=tell))
+            outcome = "quiet" if result and result.quiet else "ok"
+        except ClawminiError as failure:
+            outcome, error = "failed", str(failure)
+            raise
+        finally:
+            await self._store.write(lambda db: runs.end(db, run_id, outcome, error))
+
+    async def _deliver(self, reminder: Reminder) -> None:
+        arrival = Arrival(reminder.chat, self._wording(reminder), reminder.kind, depth=reminder.depth)
+        arrival.claim = lambda db: reminders.take(db, reminder.id)
+        try:
+            outcome = await self._desk.say(arrival)
+        except ClawminiError as error:
+            if not arrival.stored:
+                raise
+            log.warning("reminder %d was delivered, but the model did not answer", reminder.id)
+            outcome = Outcome(f"It failed: {error}", quiet=False)
+        if outcome and reminder.reply_to:
+            text = f'Result from the subagent "{reminder.chat}": {outcome.text}'
+            result = Reminder("result", reminder.reply_to, iso(self._clock()), text, reminder.depth)
+            await self._store.write(lambda db: reminders.add(db, result))
+            self.look_at_reminders()
+
+    def _wording(self, reminder: Reminder) -> str:
+        if reminder.kind != "reminder":
+            return reminder.text
+        settings, due = self._settings.current(), datetime.fromisoformat(reminder.due_at)
+        if self._clock() - due < _NOTICEABLY_LATE:
+            return f"Reminder: {reminder.text}"
+        return f"Reminder (was due {spell_out(due, zone_for(settings.timezone))}): {reminder.text}"

@@ -1,0 +1,60 @@
+"""Where each job stands, from its schedule and the last time that it was due."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from clawmini.history import runs
+from clawmini.history.database import Connection
+from clawmini.settings.model import Job
+from clawmini.settings.schedule import Schedule
+from clawmini.stamps.moment import Zone
+
+GRACE = timedelta(hours=1)
+_FIRST_LOOK = timedelta(minutes=1)
+_FAR_AHEAD = timedelta(days=1)
+
+
+class Owed(NamedTuple):
+    due: datetime
+    missed: bool
+
+
+class Standing(NamedTuple):
+    schedule: Schedule
+    rhythm: str  # a job starts afresh when this changes, and on no other edit
+    last_due: datetime
+    is_fresh: bool
+
+    def owed(self, now: datetime) -> Owed | None:
+        """However many times have come due, only the latest counts."""
+        first = self.schedule.next(self.last_due, self.last_due)
+        if first is None or first > now:
+            return None
+        # Look back ever further, so that a month asleep costs no more than a minute.
+        back, latest = _FIRST_LOOK, None
+        while latest is None:
+            due = first if now - back < first else self.schedule.next(first, now - back)
+            while due and due <= now:
+                latest, due = due, self.schedule.next(due, due)
+            back *= 2
+        return Owed(latest, missed=now - latest > GRACE or not self.schedule.active(now))
+
+    def next_run(self, now: datetime) -> datetime | None:
+        """In the past if that run is still owed."""
+        owed = self.owed(now)
+        return (
+            owed.due
+            if owed and not owed.missed
+            else self.schedule.next(owed.due if owed else self.last_due, now)
+        )
+
+
+def standing_of(db: Connection, name: str, job: Job, zone: Zone, now: datetime) -> Standing:
+    schedule = job.schedule(zone.rules)
+    rhythm = f"{schedule.rhythm} in {zone.name}" if job.cron else f"every {schedule.rhythm}"
+    stored = runs.last_due(db, name, rhythm)
+    last_due = stored and datetime.fromisoformat(stored)
+    # A time far ahead was left by a wrong clock, and would silence the job until then.
+    if not last_due or last_due > now + _FAR_AHEAD:
+        return Standing(schedule, rhythm, now.replace(microsecond=now.microsecond // 1000 * 1000), True)
+    return Standing(schedule, rhythm, last_due, False)

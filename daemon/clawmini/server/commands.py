@@ -1,0 +1,107 @@
+"""What the CLI and the page ask the daemon to do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from clawmini.chats.desk import Arrival, Desk
+from clawmini.chats.tools import reminder_time, spell_out
+from clawmini.chats.turn import Tell
+from clawmini.errors import ClawminiError
+from clawmini.history import reminders
+from clawmini.history.reminders import Reminder
+from clawmini.jobs.runner import Runner
+from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
+from clawmini.providers.road import Road
+from clawmini.server.http import json_response, read_body
+from clawmini.server.routes import Handler
+from clawmini.settings.live import LiveSettings
+from clawmini.settings.zones import zone_for
+from clawmini.times import iso
+from clawmini.wire.spans import dumps, loads
+
+T = TypeVar("T")
+
+
+class _Send(msgspec.Struct):
+    text: str
+    chat: str = DEFAULT_CHAT
+    model: str | None = None
+
+
+class _Remind(msgspec.Struct):
+    when: str
+    text: str
+    chat: str = DEFAULT_CHAT
+
+
+class _Run(msgspec.Struct):
+    job: str
+
+
+class Commands:
+    def __init__(self, settings: LiveSettings, road: Road, desk: Desk, runner: Runner) -> None:
+        self._settings, self._road, self._desk, self._runner = settings, road, desk, runner
+
+    def routes(self) -> dict[tuple[str, str], Handler]:
+        return {
+            ("POST", "-/send"): self._send,
+            ("POST", "-/remind"): self._remind,
+            ("POST", "-/run"): self._run,
+        }
+
+    async def _send(self, request: web.BaseRequest) -> web.StreamResponse:
+        asked = await _read(request, _Send)
+        return await _stream(
+            request,
+            lambda tell: self._desk.say(Arrival(asked.chat, asked.text, model=asked.model, tell=tell)),
+        )
+
+    async def _run(self, request: web.BaseRequest) -> web.StreamResponse:
+        asked = await _read(request, _Run)
+        return await _stream(request, lambda tell: self._runner.run_now(asked.job, tell))
+
+    async def _remind(self, request: web.BaseRequest) -> web.StreamResponse:
+        asked = await _read(request, _Remind)
+        zone = zone_for(self._settings.current().timezone)
+        due = reminder_time(asked.when, self._road.clock(), zone)
+        reminder = Reminder("reminder", check_chat_name(asked.chat), iso(due), check_text(asked.text))
+        reminder = await self._road.store.write(lambda db: reminders.add(db, reminder))
+        await self._road.store.sync()
+        self._runner.look_at_reminders()
+        return json_response({"id": reminder.id, "due": spell_out(due, zone)})
+
+
+async def _read(request: web.BaseRequest, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(loads(await read_body(request)), shape)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise ClawminiError(f"cannot read the request: {error}") from None
+
+
+async def _stream(request: web.BaseRequest, turn: Callable[[Tell], Awaitable[object]]) -> web.StreamResponse:
+    """A line of JSON for each `text` and `notice`, then one of `done` or `error`."""
+    lines: asyncio.Queue[bytes] = asyncio.Queue()
+
+    async def run() -> None:
+        try:
+            await turn(lambda kind, text: lines.put_nowait(dumps({kind: text}) + b"\n"))
+            lines.put_nowait(b'{"done":""}\n')
+        except ClawminiError as error:
+            lines.put_nowait(dumps({"error": str(error)}) + b"\n")
+        finally:
+            lines.put_nowait(b"")
+
+    running = asyncio.create_task(run())
+    try:
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        await response.prepare(request)
+        while line := await lines.get():
+            await response.write(line)
+        await running
+    finally:
+        running.cancel()
+    return response

@@ -1,0 +1,148 @@
+"""The daemon's life: it puts the parts together, follows the settings, and stops cleanly."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+import uvloop
+from aiohttp import web
+
+from clawmini import __version__
+from clawmini.chats.desk import Desk
+from clawmini.errors import ClawminiError
+from clawmini.gateway.relay import Gateway
+from clawmini.history.store import Store
+from clawmini.jobs.runner import Runner
+from clawmini.providers.road import Road
+from clawmini.server import port, presence
+from clawmini.server.commands import Commands
+from clawmini.server.log import logging_to
+from clawmini.server.page import Page
+from clawmini.server.routes import Routes
+from clawmini.settings.live import LiveSettings
+from clawmini.settings.watcher import watching
+from clawmini.times import Clock, system_clock
+from clawmini.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 2.0  # for what raises no event: a jump of the clock, a new zone, a deleted folder
+GRACE_SECONDS = 3.0  # for replies under way at a stop
+
+
+class Daemon:
+    def __init__(self, workspace: Workspace, clock: Clock = system_clock) -> None:
+        self.port = 0
+        self._workspace, self._clock = workspace, clock
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._site: web.SockSite | None = None
+        self._logged: str | None = None
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    async def run(self, ready: Callable[[], object]) -> None:
+        async with AsyncExitStack() as stack:
+            self._announce = stack.enter_context(presence.claimed(self._workspace))
+            stack.enter_context(logging_to(self._workspace))
+            try:
+                await self._start(stack)
+            except ClawminiError as error:
+                log.error("%s", error)
+                raise
+            log.info("clawmini %s is serving on port %d", __version__, self.port)
+            ready()
+            await self._follow()
+            self._announce(0)
+            log.info("stopping")
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """Each part is closed before those that it needs."""
+        workspace, loop = self._workspace, asyncio.get_running_loop()
+        self._settings = settings = LiveSettings(workspace)
+        self._store = store = stack.enter_context(contextlib.closing(Store(workspace.database)))
+        road = Road(store, self._clock)
+        stack.push_async_callback(road.close)
+        desk = Desk(workspace, settings, road)
+        stack.push_async_callback(desk.close)
+        self._runner = Runner(settings, store, desk, self._clock)
+        stack.push_async_callback(self._runner.close)
+        own = Commands(settings, road, desk, self._runner).routes() | Page(settings, store).routes()
+        self.routes = Routes(workspace.token(), settings, Gateway(road), own)
+        server = web.Server(self.routes, handler_cancellation=True, access_log=None, max_field_size=65_536)
+        self._http = web.ServerRunner(server, shutdown_timeout=GRACE_SECONDS / 2)  # it waits twice
+        await self._http.setup()
+        stack.push_async_callback(self._http.cleanup)
+        try:
+            stack.enter_context(watching(workspace, lambda: loop.call_soon_threadsafe(self._wake.set)))
+        except OSError as error:
+            log.warning(
+                "cannot watch the settings (%s), so jobs follow an edit at the next tick", error.strerror
+            )
+        await self._listen()
+
+    async def _follow(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            if not self._store.is_in_place():
+                log.error("%s was deleted or replaced", self._store.path)
+                return
+            await self.refresh()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._wake.wait()
+
+    async def refresh(self) -> None:
+        """Brings the jobs and the port in line with the settings and the clock."""
+        try:
+            await self._runner.refresh()
+            await self._listen()
+            problem = self._settings.error and "settings.json has an error; `clawmini status` shows it"
+        except ClawminiError as error:
+            problem = str(error)
+        if problem and problem != self._logged:
+            log.warning("%s", problem)
+        self._logged = problem
+
+    async def _listen(self) -> None:
+        wanted = self._settings.current().port
+        if self._site and self.port == (wanted or port.kept_port(self._workspace)):
+            return
+        listener = port.listen(self._workspace, wanted)
+        old, self._site, self.port = (
+            self._site,
+            web.SockSite(self._http, listener, backlog=1024),
+            listener.getsockname()[1],
+        )
+        await self._site.start()
+        self._announce(self.port)
+        if old:
+            await old.stop()
+
+
+def serve(workspace: Workspace, ready: Callable[[], object]) -> None:
+    """Runs the daemon as this process, until SIGTERM or Ctrl-C."""
+    os.umask(0o077)
+    os.chdir("/")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # each stream takes two, and macOS starts with 256
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard)
+        )
+    gc.freeze()  # what was imported stays, so the collector need not look at it
+
+    async def main() -> None:
+        daemon = Daemon(workspace)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, daemon.stop)
+        await daemon.run(ready)
+
+    uvloop.run(main())

@@ -1,0 +1,62 @@
+"""Reading a request and writing an answer over HTTP."""
+
+from collections.abc import Iterator, Mapping
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from clawmini import limits
+from clawmini.errors import ClawminiError
+from clawmini.providers.transport import Answer
+from clawmini.wire.spans import dumps
+
+# These describe one hop. Bodies are decompressed on the way through, in both directions.
+_NOT_PASSED_ON = frozenset((
+    "accept-encoding", "connection", "content-encoding", "content-length", "expect", "host", "keep-alive",
+    "proxy-authenticate", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade",
+))  # fmt: skip
+
+
+def end_to_end(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    return (pair for pair in headers.items() if pair[0].lower() not in _NOT_PASSED_ON)
+
+
+async def read_body(request: web.BaseRequest) -> bytes:
+    if (request.content_length or 0) > limits.BODY_BYTES:
+        raise limits.too_large("the request")
+    if "Expect" in request.headers:
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    chunks, size = [], 0
+    try:
+        while chunk := await request.content.readany():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limits.BODY_BYTES:
+                raise limits.too_large("the request")
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise ClawminiError("the request's body is cut short, or not in its Content-Encoding") from None
+    return b"".join(chunks)
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=dumps(value), status=status, content_type="application/json")
+
+
+class ClientOutlet:
+    """Hands a provider's answer to a client."""
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self.response = web.StreamResponse()
+        self._request = request
+
+    async def whole(self, answer: Answer, body: bytes) -> None:
+        self.response = web.Response(
+            body=body, status=answer.status, headers=list(end_to_end(answer.headers))
+        )
+
+    async def start(self, answer: Answer) -> None:
+        self.response = web.StreamResponse(status=answer.status, headers=list(end_to_end(answer.headers)))
+        await self.response.prepare(self._request)
+
+    async def write(self, chunk: bytes) -> None:
+        await self.response.write(chunk)
