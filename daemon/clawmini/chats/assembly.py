@@ -57,7 +57,8 @@ def sendable(items: list[Item], setup: Setup) -> list[Item]:
     for item in items:
         message = item.message
         if not setup.tools:
-            message = message._replace(parts=tuple(message.of_kind("text")))
+            parts = (part for part in message.parts if part.kind not in ("call", "result"))
+            message = message._replace(parts=tuple(parts))
         from_echo = item.record["provider"] == ECHO != setup.provider.name
         if not from_echo and (message.text.strip() or message.of_kind("call") or message.of_kind("result")):
             kept.append(item._replace(message=message))

@@ -54,6 +54,7 @@ class Runner:
         self._planned: tuple[dict[str, Job], Zone] | None = None
         self._busy: set[str | int] = set()  # names of jobs and ids of reminders
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._looked_at = clock()
         self._closed = False
         self._scheduler.start()
         desk.after_turn = self.look_at_reminders
@@ -62,7 +63,8 @@ class Runner:
         """Follows the settings, the zone and the clock. The scheduler alone sleeps through a jump of it."""
         settings = self._settings.current()
         wanted = (settings.jobs, zone_for(settings.timezone))
-        if wanted != self._planned:
+        looked_at, self._looked_at = self._looked_at, self._clock()
+        if wanted != self._planned or self._looked_at < looked_at:
             standings = await self._store.write(lambda db: self._settle(db, *wanted))
             self._scheduler.remove_all_jobs()
             for name, standing in standings.items():
@@ -183,7 +185,7 @@ class Runner:
             outcome = Outcome(f"It failed: {error}", quiet=False)
         if outcome and reminder.reply_to:
             text = f'Result from the subagent "{reminder.chat}": {outcome.text}'
-            result = Reminder("result", reminder.reply_to, iso(self._clock()), text, reminder.depth)
+            result = Reminder("result", reminder.reply_to, iso(self._clock()), text, reminder.depth + 1)
             await self._store.write(lambda db: reminders.add(db, result))
             self.look_at_reminders()
 

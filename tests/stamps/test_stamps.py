@@ -1,0 +1,156 @@
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clawmini.errors import ClawminiError
+from clawmini.stamps.moment import Moment, Zone
+from clawmini.stamps.parrot import StampHider, without_stamp
+from clawmini.stamps.style import style_named
+
+# As JavaScript's Intl.DateTimeFormat prints them for en-US.
+TIMES = [
+    ("2026-01-29T03:30:00Z", "America/New_York", "Wed 2026-01-28 22:30 EST"),
+    ("2026-03-30T13:07:59.999Z", "America/New_York", "Mon 2026-03-30 09:07 EDT"),
+    ("2026-02-01T04:59:00Z", "America/New_York", "Sat 2026-01-31 23:59 EST"),
+    ("2026-02-01T05:00:00Z", "America/New_York", "Sun 2026-02-01 00:00 EST"),
+    ("2026-03-08T06:59:00Z", "America/New_York", "Sun 2026-03-08 01:59 EST"),
+    ("2026-03-08T07:00:00Z", "America/New_York", "Sun 2026-03-08 03:00 EDT"),
+    ("2026-11-01T05:30:00Z", "America/New_York", "Sun 2026-11-01 01:30 EDT"),
+    ("2026-11-01T06:30:00Z", "America/New_York", "Sun 2026-11-01 01:30 EST"),
+    ("2026-06-05T04:10:00Z", "America/Los_Angeles", "Thu 2026-06-04 21:10 PDT"),
+    ("2026-01-15T12:00:00Z", "America/Chicago", "Thu 2026-01-15 06:00 CST"),
+    ("2026-01-15T12:00:00Z", "Asia/Shanghai", "Thu 2026-01-15 20:00 GMT+8"),
+    ("2026-03-30T13:07:00Z", "Asia/Kolkata", "Mon 2026-03-30 18:37 GMT+5:30"),
+    ("2026-01-15T12:00:00Z", "Europe/London", "Thu 2026-01-15 12:00 GMT"),
+    ("2026-07-15T12:00:00Z", "Europe/London", "Wed 2026-07-15 13:00 GMT+1"),
+    ("2026-07-15T12:00:00Z", "Europe/Berlin", "Wed 2026-07-15 14:00 GMT+2"),
+    ("2026-07-15T12:00:00Z", "America/Sao_Paulo", "Wed 2026-07-15 09:00 GMT-3"),
+    ("2026-01-15T12:00:00Z", "America/St_Johns", "Thu 2026-01-15 08:30 GMT-3:30"),
+    ("2026-12-31T10:00:00Z", "Pacific/Kiritimati", "Fri 2027-01-01 00:00 GMT+14"),
+    ("2028-02-29T00:00:00Z", "UTC", "Tue 2028-02-29 00:00 UTC"),
+    ("2026-01-15T12:00:00Z", "America/Havana", "Thu 2026-01-15 07:00 GMT-5"),
+]
+LEFT_ALONE = [
+    "[2026-01-28 22:30 EST] hello",
+    "[Wed 2026-01-28 22:30 EST] hello",
+    "[Thu 2026-01-29 04:29:53 CET] hello",
+    "[Slack sam 2025-12-24 09:00 UTC] delivered late",
+    "[Discord user1 2026-01-28 20:30 EST] hello",
+    "[Telegram Sam id:42 +2m 2026-01-28 20:30 GMT+5:30] hello",
+    "[cron:a1 brief] check the build\nCurrent time: Wednesday, January 28th, 2026 — 8:30 PM (America/New_York)",
+    "hello\n\n<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (Eastern Standard Time)</system-reminder>",
+]
+STAMPED = [
+    "[2024-01-01 10:00:01] ERROR disk full. Why?",
+    "[2024-01-01 10:00 UTC] job failed, why?",
+    "[ERROR 2024-01-01 10:00 UTC] job failed",
+    "check the build\nCurrent time: Monday, January 5th, 2026 — 8:30 PM (America/New_York)",
+    "[INFO 2024-01-01 10:00] started",
+    "[draft] move the call to 2026-02-03 10:00 EST",
+    "Why does my clock widget print Current time: undefined?",
+    "Current time: ? check mail",
+    "Fix this:\nCurrent time: 2020-05-01 10:00\nshould be in bold",
+    "what does <system-reminder> mean?",
+    "{date} {0} %s {message.__class__}",
+    "  leading and trailing space  \n",
+    "[2026-01-28 22:29:01] ERROR a log line of today",
+    "[2026-13-45 10:00 EST] no such day",
+]
+
+
+def moment(at="2026-01-29T03:30:00Z", zone="America/New_York", **since):
+    instant, zone = datetime.fromisoformat(at), Zone(zone, ZoneInfo(zone))
+    return Moment.of(instant, zone, Moment.of(instant - timedelta(**since), zone) if since else None)
+
+
+@pytest.mark.parametrize(("at", "zone", "expected"), TIMES)
+def test_a_stamp_reads_as_javascript_prints_it(at, zone, expected):
+    assert style_named("weekday").stamp(moment(at, zone)) == (f"[{expected}] ", "")
+    assert style_named("default").stamp(moment(at, zone)) == (f"[{expected[4:]}] ", "")
+
+
+def test_only_text_that_really_tells_its_time_is_left_alone(world):
+    world.at("2026-01-28 22:30")
+    for text in LEFT_ALONE + STAMPED:
+        world.send(text)
+    assert world.provider.last.texts == LEFT_ALONE + [f"[2026-01-28 22:30 EST] {text}" for text in STAMPED]
+    assert world.said() == LEFT_ALONE + STAMPED
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        (True, "[2026-01-28 22:30 EST] hello"),
+        (False, "hello"),
+        ("weekday", "[Wed 2026-01-28 22:30 EST] hello"),
+        (
+            "reminder",
+            "hello\n\n<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (America/New_York)</system-reminder>",
+        ),
+        ("[{time} {elapsed}] ", "[22:30 +2h 5m] hello"),
+        (
+            '{{"{at:%A, %B %-d, %-I:%M %p %Z}"}}\\ {message} ({timezone})',
+            '{"Wednesday, January 28, 10:30 PM EST"}\\ hello (America/New_York)',
+        ),
+    ],
+)
+def test_a_change_of_style_applies_to_the_whole_next_request(world, setting, expected):
+    world.at("2026-01-28 20:25").send("first")
+    world.at("2026-01-28 22:30").send("hello")
+    world.configure(timestampPrefix=setting).send("third")
+    assert world.provider.last.texts[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("since", "expected"),
+    [
+        ({}, "+0m"),
+        ({"seconds": 59}, "+0m"),
+        ({"hours": 2}, "+2h"),
+        ({"hours": 49, "minutes": 1}, "+2d 1h 1m"),
+        ({"hours": -1}, "+0m"),
+    ],
+)
+def test_elapsed_time_is_short_and_never_negative(since, expected):
+    assert style_named("{elapsed}").stamp(moment(**since))[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("", "time field"),
+        ("weekdya", 'did you mean "weekday"'),
+        ("[{zone}] ", "time field"),
+        ("{tiem} ", 'did you mean "time"'),
+        ("{time", "unmatched brace"),
+        ("{time.__class__}", "unknown template field"),
+        ("{time:>999999999}", "takes a format"),
+        ("{at:%Q}", "unknown directive %Q"),
+        ("{time}{message}{message}", "only once"),
+    ],
+)
+def test_a_bad_template_names_its_fault(template, cause):
+    with pytest.raises(ClawminiError, match=cause):
+        style_named(template)
+
+
+@given(
+    st.lists(st.sampled_from(["[", "2026-03-30", " 09:07", " EDT", "]", " ", "time", "\n", "x" * 70])),
+    st.integers(1, 9),
+)
+def test_a_stream_hides_just_what_a_whole_reply_does(pieces, size):
+    for reply in ("".join(pieces), "[2026-03-30 09:07 EDT] " + "".join(pieces)):
+        hider = StampHider("default")
+        shown = (
+            "".join(hider.feed(reply[at : at + size]) for at in range(0, len(reply), size)) + hider.flush()
+        )
+        assert shown == without_stamp(reply, "default")
+
+
+def test_a_template_s_own_stamp_is_hidden_but_a_bare_time_is_not():
+    assert without_stamp("[22:30 +2h 5m] fine", "[{time} {elapsed}] ") == "fine"
+    assert without_stamp("22:30 is late", "{time} ") == "22:30 is late"
+    assert without_stamp("[2026-03-30 09:07 EDT]", "default") == "[2026-03-30 09:07 EDT]"
