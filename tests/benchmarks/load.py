@@ -1,0 +1,109 @@
+"""Conversations to send, a light client to send them with, and the check of every answer."""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import re
+import time
+from dataclasses import dataclass, field
+
+from tests.benchmarks.instant import expected
+from tests.support.client import PATHS
+
+KEY = f"sk-{os.urandom(24).hex()}"
+_random = random.Random(7)
+_WORDS = ["".join(_random.choices("etaoinshrdlucmfwyp", k=_random.randint(2, 9))) for _ in range(5000)]
+_marks = itertools.count()
+
+
+def prose(characters):
+    return " ".join(_random.choices(_WORDS, k=characters // 6))
+
+
+@dataclass
+class Target:
+    name: str
+    port: int
+    base: str = "/v1"
+    headers: dict = field(default_factory=dict)
+    stamps: bool = False
+
+
+class Conversation:
+    """Holds its messages as JSON, so that making a request costs little."""
+
+    def __init__(self, api="openai-chat", unseen=0, characters=700):
+        self.api, self.characters, self.turns = api, characters, 0
+        roles = itertools.islice(itertools.cycle(("user", "assistant")), unseen)
+        self.messages = [self._json(role, prose(characters // 2)) for role in roles]
+
+    @staticmethod
+    def _json(role, content):
+        return json.dumps({"role": role, "content": content}).encode()
+
+    def ask(self, text=None, attachment=None):
+        self.mark = f"{next(_marks):08}"
+        self.turns += 1
+        text = text or f"{prose(self.characters)} mark-{self.mark}"
+        kind = "input_text" if self.api == "openai-responses" else "text"
+        self.messages.append(self._json("user", [attachment, {"type": kind, "text": text}] if attachment else text))
+        return self
+
+    def answered(self, text):
+        self.messages.append(self._json("assistant", text))
+
+    def request(self, target, stream=False, **headers):
+        name = b"input" if self.api == "openai-responses" else b"messages"
+        options = b'"model": "m", "stream": true' if stream else b'"model": "m"'
+        body = b'{%b, "%b": [%b]}' % (options, name, b", ".join(self.messages))
+        headers |= {"Host": "127.0.0.1", "Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+        lines = [f"{name}: {value}" for name, value in (headers | target.headers).items()]
+        head = [f"POST {target.base}/{PATHS[self.api]} HTTP/1.1", *lines, f"Content-Length: {len(body)}"]
+        return "\r\n".join([*head, "", ""]).encode() + body
+
+    def reply_from(self, target):
+        return expected(self.mark, self.turns if target.stamps else 0)
+
+
+class Connection:
+    @classmethod
+    async def to(cls, target):
+        self = cls()
+        self.target = target
+        self.reader, self.writer = await asyncio.open_connection("127.0.0.1", target.port, limit=2**26)
+        return self
+
+    async def call(self, conversation, stream=False, **headers):
+        """Milliseconds until the last byte of a right answer."""
+        request = conversation.request(self.target, stream, **headers)
+        started = time.perf_counter()
+        self.writer.write(request)
+        head = await self.reader.readuntil(b"\r\n\r\n")
+        if length := re.search(rb"(?i)content-length: *(\d+)", head):
+            body = await self.reader.readexactly(int(length[1]))
+        else:
+            body = await self.reader.readuntil(b"\r\n0\r\n\r\n")
+        took = (time.perf_counter() - started) * 1000
+        if stream:
+            body = _dechunked(body)
+            assert b" w198" in body, body[-300:]
+        assert conversation.reply_from(self.target).encode() in body, (self.target.name, head, body[:300])
+        return took
+
+    async def turn(self, conversation):
+        took = await self.call(conversation.ask())
+        conversation.answered(conversation.reply_from(self.target))
+        return took
+
+    def close(self):
+        self.writer.close()
+
+
+def _dechunked(body):
+    pieces, at = [], 0
+    while size := int(body[at : (end := body.index(b"\r\n", at))], 16):
+        pieces.append(body[end + 2 : end + 2 + size])
+        at = end + 4 + size
+    return b"".join(pieces)
