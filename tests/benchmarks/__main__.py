@@ -24,7 +24,10 @@ def main():
         programs.enter_loopback_namespace()
     for part in arguments.parts:
         # Not in /tmp, which can be in memory, where a sync costs nothing.
-        with tempfile.TemporaryDirectory(dir=ROOT / ".cache") as home, programs.Programs(Path(home)) as running:
+        with (
+            tempfile.TemporaryDirectory(dir=ROOT / ".cache") as home,
+            programs.Programs(Path(home)) as running,
+        ):
             uvloop.run(importlib.import_module(f"tests.benchmarks.{part}").report(running))
         print()
 

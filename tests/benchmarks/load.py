@@ -48,7 +48,9 @@ class Conversation:
         self.turns += 1
         text = text or f"{prose(self.characters)} mark-{self.mark}"
         kind = "input_text" if self.api == "openai-responses" else "text"
-        self.messages.append(self._json("user", [attachment, {"type": kind, "text": text}] if attachment else text))
+        self.messages.append(
+            self._json("user", [attachment, {"type": kind, "text": text}] if attachment else text)
+        )
         return self
 
     def answered(self, text):

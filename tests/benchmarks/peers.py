@@ -17,8 +17,12 @@ async def added_time(targets, rounds, conversation_for, *, stream=False, keep=Fa
     times = defaultdict(list)
     for number in range(-5, rounds):
         conversations = [await conversation_for(connection) for connection in connections]
-        for connection, conversation in random.sample(list(zip(connections, conversations, strict=True)), len(targets)):
-            took = await (connection.turn(conversation) if keep else connection.call(conversation.ask(), stream))
+        for connection, conversation in random.sample(
+            list(zip(connections, conversations, strict=True)), len(targets)
+        ):
+            took = await (
+                connection.turn(conversation) if keep else connection.call(conversation.ask(), stream)
+            )
             if number >= 0:
                 times[connection.target.name].append(took)
     for connection in connections:
@@ -62,7 +66,10 @@ def commands(programs):
     programs.run("llm", "-m", "gpt-4o-mini", "hi mark-00000001")
     for label, (ours, theirs) in pairs.items():
         runs = [
-            (programs.run("clawmini", *ours, expect="to 00000001"), programs.run("llm", *theirs, expect="to 00000001"))
+            (
+                programs.run("clawmini", *ours, expect="to 00000001"),
+                programs.run("llm", *theirs, expect="to 00000001"),
+            )
             for _ in range(15)
         ]
         yield label, dict(zip(("clawmini", "llm"), map(median, zip(*runs, strict=True)), strict=True))
@@ -75,7 +82,10 @@ async def measure(programs):
             target, took = await programs.start(name)
             starts[name].append(took)
             targets.append(target) if last else programs.stop(name)
-    yield "Start until the first request is served, ms", {name: median(times) for name, times in starts.items()}
+    yield (
+        "Start until the first request is served, ms",
+        {name: median(times) for name, times in starts.items()},
+    )
     await asyncio.sleep(3)
     yield "Memory when idle, MB", {name: programs.megabytes(name) for name in GATEWAYS}
 
@@ -95,10 +105,16 @@ async def measure(programs):
     yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, 60, going_on, keep=True)
     yield "Added to 1,000 messages that are all new, ms", await added_time(targets, 15, unseen)
     streaming = [target for target in targets if target.name != "Portkey"]  # it fails on Node 20
-    yield "Added to a stream of 200 events, ms", await added_time(streaming, 60, lambda c: grown(c, 5), stream=True)
+    yield (
+        "Added to a stream of 200 events, ms",
+        await added_time(streaming, 60, lambda c: grown(c, 5), stream=True),
+    )
 
     rates = [{target.name: await throughput(target, 3) for target in targets[1:]} for _ in range(3)]
-    yield "Requests a second with 16 clients", {name: median(rate[name] for rate in rates) for name in GATEWAYS}
+    yield (
+        "Requests a second with 16 clients",
+        {name: median(rate[name] for rate in rates) for name in GATEWAYS},
+    )
     for row in commands(programs):
         yield row
     yield "Memory afterwards, MB", {name: programs.megabytes(name) for name in GATEWAYS}

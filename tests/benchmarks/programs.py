@@ -72,7 +72,9 @@ class Programs(ExitStack):
     def run(self, *words, expect=""):
         """Milliseconds for a command."""
         started = time.perf_counter()
-        done = subprocess.run(self.command(*words), env=self.environment, input="", capture_output=True, text=True)
+        done = subprocess.run(
+            self.command(*words), env=self.environment, input="", capture_output=True, text=True
+        )
         took = (time.perf_counter() - started) * 1000
         assert done.returncode == 0, done.stderr
         assert expect in done.stdout, done.stdout[:500]
@@ -93,7 +95,15 @@ class Programs(ExitStack):
         model = {"model_name": "m", "litellm_params": {"model": "openai/m", "api_base": PROVIDER_URL}}
         config = {"model_list": [model], "litellm_settings": {"telemetry": False}}
         (path := self.home / "litellm.yaml").write_text(json.dumps(config))
-        command = [PEERS / "litellm/bin/litellm", "--config", path, "--host", "127.0.0.1", "--port", str(port)]
+        command = [
+            PEERS / "litellm/bin/litellm",
+            "--config",
+            path,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
         return command, Target(name, port)
 
     async def start(self, name):

@@ -13,7 +13,8 @@ from clawmini.settings.providers import ECHO, Provider
 from clawmini.wire import FORMATS
 from clawmini.wire.entry import Habits
 from clawmini.wire.message import Message, Tool
-from clawmini.wire.request import Reader, Request
+from clawmini.wire.reader import Reader
+from clawmini.wire.request import Request
 
 _READERS = {name: Reader(wire, Habits()) for name, wire in FORMATS.items()}
 _UNSTORED_PROMPT = Row(0, "prompt", None, False, None, None, False)

@@ -7,20 +7,18 @@
    that nothing has extended. If that does not decide, keep only the rows on which they all agree.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from xxhash import xxh3_64_digest
-
-from clawmini.gateway.matching import pair_up, run_around
+from clawmini.gateway.dialogue import Dialogue
+from clawmini.gateway.matching import Keys, pair_up, run_around
 from clawmini.gateway.threads import Thread, Threads
 from clawmini.history import candidates, messages
 from clawmini.history.candidates import Candidate
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row
-from clawmini.wire.entry import Entry
 
 _MOST_ANCHORS = 3 * candidates.MOST
 _TELLING_CHARACTERS = 200  # so much text does not come twice by chance
@@ -38,21 +36,17 @@ class _Match(NamedTuple):
     rank: tuple[int, bool, bool]  # rows found; in the client's session; nothing has extended it
 
 
-def chain_of(dialogue: Sequence[Entry]) -> bytes:
-    return xxh3_64_digest(b"".join([entry.link for entry in dialogue]))
-
-
 @dataclass
 class Aligner:
     db: Connection
     threads: Threads
-    history: Sequence[Entry]  # the dialogue, less a message that is new now
-    text_of: Callable[[int], str]  # by position in the history
+    dialogue: Dialogue
     session_chat: int | None
     recently: str  # a failed call since then may still be on the client's mind
 
-    def align(self) -> Alignment:
-        found = self._align(len(self.history))
+    def align(self, length: int) -> Alignment:
+        """Of the first `length` messages of the dialogue, which are its history."""
+        found = self._align(length)
         # A client that trims to a budget can bring back turns that its last request left out.
         while found.chat_id and (missing := next((n for n, row in enumerate(found.rows) if row), 0)):
             earlier, first = self._align(missing), found.rows[missing]
@@ -66,7 +60,7 @@ class Aligner:
         return found
 
     def _align(self, length: int) -> Alignment:
-        keys = [entry.key for entry in self.history[:length]]
+        keys = self.dialogue.keys[:length]
         best: list[_Match] = []
         for here, anchor in islice(self._anchors(length), _MOST_ANCHORS):
             most = best[0].rank[0] if best else 0
@@ -89,7 +83,7 @@ class Aligner:
     def _anchors(self, length: int) -> Iterator[tuple[int, Candidate]]:
         """The likeliest first. The chain finds a whole history among any number that end alike."""
         for here in reversed(range(length)):
-            key, seen = self.history[here].key, set()
+            key, seen = self.dialogue.entries[here].key, set()
             for found in self._lookups(here, key):
                 if found.id not in seen:
                     seen.add(found.id)
@@ -99,10 +93,10 @@ class Aligner:
         if self.session_chat:
             yield from candidates.late_in_chat(self.db, key, self.session_chat)
         if candidates.any_with_key(self.db, key):
-            yield from candidates.with_chain(self.db, chain_of(self.history[: here + 1]))
+            yield from candidates.with_chain(self.db, self.dialogue.chain(here + 1))
             yield from candidates.with_key(self.db, key)
 
-    def _match(self, keys: list[bytes], here: int, anchor: Candidate, *, whole: bool) -> _Match | None:
+    def _match(self, keys: Keys, here: int, anchor: Candidate, *, whole: bool) -> _Match | None:
         """With `whole`, only an unbroken match of every message is worth the work."""
         thread = self.threads.of(anchor.call_id)
         there = next((n for n in reversed(range(len(thread.rows))) if thread.rows[n].id == anchor.id), None)
@@ -130,29 +124,32 @@ class Aligner:
         taken, found = set(pairs.values()), {}
         for ours, theirs in pairs.items():
             is_gap = ours > 0 and theirs > 0 and ours - 1 not in pairs and theirs - 1 not in taken
-            if is_gap and (self.history[ours - 1].role, self.history[ours].role) == ("user", "assistant"):
+            if is_gap and (self.dialogue.entries[ours - 1].role, self.dialogue.entries[ours].role) == (
+                "user",
+                "assistant",
+            ):
                 (stored,) = messages.with_text(self.db, [thread.rows[theirs - 1].id])
-                bare = self.text_of(ours - 1).strip()
+                bare = self.dialogue.text(ours - 1).strip()
                 if bare and stored["role"] == "user" and f"\n{bare}\n" in f"\n{stored['content']}\n":
                     found[ours - 1] = theirs - 1
         return found
 
     def _is_beyond_chance(self, rows: list[Row | None], here: int, anchor: Candidate, thread: Thread) -> bool:
         found = len(rows) - rows.count(None)
-        if self.history[here].identified:
+        if self.dialogue.entries[here].identified:
             return True
         if found == 1:
             # An opening that got no whole reply has no neighbour to vouch for it.
             unanswered = anchor.outcome in _UNFINISHED or (
                 anchor.outcome == "failed" and anchor.started_at > self.recently
             )
-            return here == 0 and unanswered and self.history[0].role == "user"
+            return here == 0 and unanswered and self.dialogue.entries[0].role == "user"
         if None not in rows[:here]:
             return True
         # Turns that we never saw come first. Is it ours, changed, or a stranger that ends as ours did?
-        replies = [n for n in range(1, here + 1) if self.history[n].role == "assistant"]
+        replies = [n for n in range(1, here + 1) if self.dialogue.entries[n].role == "assistant"]
         known = sum(bool(rows[n] and rows[n - 1]) for n in replies)
-        text = sum(entry.size for entry, row in zip(self.history, rows, strict=False) if row)
+        text = sum(entry.size for entry, row in zip(self.dialogue.entries, rows, strict=False) if row)
         kept = {row.id for row in rows if row}
         replaced = [row for row in thread.rows if row.id < anchor.id and row.id not in kept]
         only_preamble_changed = bool(replaced) and not any(row.timed for row in replaced)

@@ -1,11 +1,11 @@
 """Pairs the messages of two versions of one conversation, by their keys alone."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from clawmini.history.layouts import shared_start
 
-Keys = Sequence[bytes | None]
+Keys = list[bytes | None]
 
 
 def run_around(sent: Keys, stored: Keys, here: int, there: int) -> tuple[int, int]:

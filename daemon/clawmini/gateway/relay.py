@@ -1,7 +1,6 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 from clawmini.gateway.clients import HABITS
@@ -17,7 +16,8 @@ from clawmini.settings.zones import zone_for
 from clawmini.times import iso
 from clawmini.wire import FORMATS
 from clawmini.wire.format import Format
-from clawmini.wire.request import Reader, Request
+from clawmini.wire.reader import Reader
+from clawmini.wire.request import Request
 from clawmini.wire.spans import UnknownShapeError
 
 # Assistants' threads and stored completions have a /messages too, which is something else.
@@ -58,12 +58,12 @@ class Gateway:
         zone, style = zone_for(settings.timezone), settings.style.name
 
         def stamp_only(_: Connection) -> bytes:
-            plan = Placing(store, self._threads, request, headers, now, zone).plan()
+            plan = Placing(store, self._threads, request, headers, now, zone).plan
             return stamping.stamp(request, plan.rows, style, dated=plan.dated).body
 
         def place(_: Connection) -> tuple[Placing, Call]:
             placing = Placing(store, self._threads, request, headers, now, zone)
-            call = open_call(store, outgoing.provider, placing.plan(), style, iso(now))
+            call = open_call(store, outgoing.provider, placing.plan, style, iso(now))
             self._threads.remember(call.id, placing.thread)
             return placing, call
 
@@ -72,7 +72,7 @@ class Gateway:
                 outgoing._replace(body=await store.rehearse(stamp_only)), outlet
             )
         placing, call = await store.write(place)
-        exchange = Exchange(self._road, call, zone, partial(placing.keep_reply, call.plan.chat_id))
+        exchange = Exchange(self._road, call, zone, placing.keep_reply)
         return await exchange.run(outgoing.path, outgoing.headers, outlet, patience=None)
 
     def _read(self, wire: Format, body: bytes) -> Request | None:

@@ -11,6 +11,7 @@ from clawmini.resources import migration_files
 Connection = sqlite3.Connection
 Record = sqlite3.Row
 LOCK_WAIT_SECONDS = 30.0
+YIELD_SECONDS = 0.002  # between two transactions of a long job, so that the daemon gets the lock
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "another program has kept it locked",

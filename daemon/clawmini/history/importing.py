@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from clawmini.history import calls, search
-from clawmini.history.database import Connection, transaction
+from clawmini.history.database import YIELD_SECONDS, Connection, transaction
 from clawmini.locks import locked
 
 _BATCH_ROWS = 500
-_PAUSE_SECONDS = 0.002  # longer than the daemon takes to try the lock again
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -
     for first in ids[::_BATCH_ROWS]:
         with transaction(db):
             work(first, min(first + _BATCH_ROWS, ids.stop) - 1)
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(YIELD_SECONDS)
 
 
 def show(db: Connection) -> None:

@@ -19,9 +19,12 @@ class Layout(NamedTuple):
     chain: int  # how many base calls must be read to get it
 
 
-def shared_start(first: Sequence[Any], second: Sequence[Any]) -> int:
+def shared_start(first: list[Any], second: list[Any]) -> int:
     """How many items two lists have in common at their start."""
-    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(compress(count(), map(ne, first, second)))
 
 
 def encode(ids: list[int], base: list[int]) -> str:

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 from clawmini.history import database, search
@@ -62,7 +63,7 @@ class Upkeep:
             if moved == frames >= _FRAMES_TO_RESTART:
                 db.execute("PRAGMA wal_checkpoint(RESTART)")
             while not self._stopping and search.index_some(db):
-                pass
+                time.sleep(database.YIELD_SECONDS)
         except sqlite3.Error as error:
             if database.error_code(error) == sqlite3.SQLITE_BUSY:
                 self._dirty.set()

@@ -12,6 +12,7 @@ from clawmini.history.messages import Row, storable
 from clawmini.history.store import Store
 from clawmini.providers import stamping
 from clawmini.settings.providers import Provider
+from clawmini.wire.entry import DIGEST_BYTES
 from clawmini.wire.request import Request
 
 
@@ -41,10 +42,10 @@ def open_call(store: Store, provider: Provider, plan: Plan, style: str, now: str
     """The style is on record before the request leaves, so a reply lost in a crash is still known as ours."""
     db, request = store.db, plan.request
     body, undated = stamping.stamp(request, plan.rows, style, dated=plan.dated)
-    system = stamping.system_prompt_length(request)
+    system = request.system_length
     ids = [row.id for row in plan.rows]
     ids[system:system] = [row.id for row in plan.held]
-    fingerprints = [entry.fingerprint for entry in request.entries[system:]]
+    fingerprints = request.fingerprints[system * DIGEST_BYTES :]
     call_id = calls.next_id(db)
     previous = None if plan.side else calls.last_in(db, plan.chat_id)
     base_id, layout = store.layouts.plan(call_id, ids, previous["id"] if previous else None)
@@ -66,7 +67,7 @@ def open_call(store: Store, provider: Provider, plan: Plan, style: str, now: str
         request_digest=plan.digest,
         system_digest=stamping.system_digest(request, undated=undated),
         tools_digest=request.tools_digest,
-        messages_digest=xxh3_64_digest(b"".join(fingerprints)),
+        messages_digest=xxh3_64_digest(fingerprints),
     )
     if previous:
         why = _setup_change(previous, start)
@@ -92,8 +93,10 @@ def _setup_change(previous: Record, start: calls.Start) -> str | None:
     return next((why for column, why in _SETUP.items() if previous[column] != getattr(start, column)), None)
 
 
-def _extends(previous: Record, fingerprints: list[bytes]) -> bool:
-    return bool(xxh3_64_digest(b"".join(fingerprints[: previous["length"]])) == previous["messages_digest"])
+def _extends(previous: Record, fingerprints: bytes) -> bool:
+    return bool(
+        xxh3_64_digest(fingerprints[: previous["length"] * DIGEST_BYTES]) == previous["messages_digest"]
+    )
 
 
 def _message_change(before: list[int], after: list[int]) -> str:

@@ -56,16 +56,10 @@ def style_at_each(signed: list[bool], rows: Sequence[Row], style: str) -> list[s
     return styles + [style] * (len(rows) - len(styles))
 
 
-def system_prompt_length(request: Request) -> int:
-    """How many messages at the start are the system prompt, or context that goes with it."""
-    roles = (entry.role for entry in request.entries)
-    return next((index for index, role in enumerate(roles) if role != "system"), len(request.entries))
-
-
 def system_digest(request: Request, *, undated: bool) -> bytes:
     """What tells one system prompt from another, as the provider gets it."""
     pieces = []
-    for index in range(system_prompt_length(request)):
+    for index in range(request.system_length):
         entry = request.entries[index]
         if undated and entry.date_line:
             json = request.body[slice(*request.spans[index])]
@@ -76,7 +70,7 @@ def system_digest(request: Request, *, undated: bool) -> bytes:
 
 
 def _date_lines(request: Request) -> Iterator[Edit]:
-    for index in range(system_prompt_length(request)):
+    for index in range(request.system_length):
         if line := request.entries[index].date_line:
             at = request.spans[index][0]
             yield at + line[0], at + line[1], b""

@@ -128,6 +128,14 @@ class Daemon:
             await old.stop()
 
 
+def _tune_memory() -> None:
+    gc.freeze()  # what was imported stays, so the collector need not look at it
+    gc.set_threshold(20_000)  # one long request makes thousands of objects, and no cycles
+    # glibc hands each large buffer back to the system, and takes a page fault for every 4 kB of the next
+    # one. Once it has freed a block this big, it keeps smaller ones.
+    bytes(4 * 2**20)
+
+
 def serve(workspace: Workspace, ready: Callable[[], object]) -> None:
     """Runs the daemon as this process, until SIGTERM or Ctrl-C."""
     os.umask(0o077)
@@ -137,7 +145,7 @@ def serve(workspace: Workspace, ready: Callable[[], object]) -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard)
         )
-    gc.freeze()  # what was imported stays, so the collector need not look at it
+    _tune_memory()
 
     async def main() -> None:
         daemon = Daemon(workspace)

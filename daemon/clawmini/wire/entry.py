@@ -9,6 +9,8 @@ from xxhash import xxh3_64_digest
 from clawmini.wire.message import Message, Part, Path
 from clawmini.wire.spans import Span, dumps, loads
 
+DIGEST_BYTES = 8
+
 # These read JSON as it is written, and Go's encoder escapes < > and some escape the apostrophe.
 _ENV_OPENS = re.compile(rb"(?:<|\\u003[cC])env(?:>|\\u003[eE])")
 _ENV_CLOSES = re.compile(rb"(?:<|\\u003[cC])\\?/env(?:>|\\u003[eE])")
@@ -37,7 +39,7 @@ class Spot(NamedTuple):
 class Entry:
     role: str  # system also for a message that is all client context
     key: bytes  # of what every client keeps of it
-    link: bytes  # the key and its signature, if it has one
+    link: bytes  # the key, with its signature mixed in if it has one
     fingerprint: bytes  # of all that the model reads
     size: int  # characters of text
     signed: bool
@@ -59,10 +61,9 @@ def own_part(message: Message, habits: Habits) -> Message:
         return message
     added = habits.context + habits.made_up + habits.side
     kept = [p for p in message.parts if p.kind != "text" or not p.text[:300].lstrip().startswith(added)]
-    said = any(part.kind == "text" and part.text.strip() for part in kept)
-    if len(kept) < len(message.parts) and not said:
+    if len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept):
         return message._replace(role="tool" if message.of_kind("result") else "system")
-    return message._replace(parts=tuple(_unglued(part, habits) for part in kept))
+    return Message("user", tuple([_unglued(part, habits) for part in kept]), message.id)
 
 
 def _unglued(part: Part, habits: Habits) -> Part:
@@ -86,7 +87,7 @@ def key_of(message: Message) -> bytes:
 
 def link_of(message: Message, key: bytes) -> bytes:
     signatures = [part.id for part in message.of_kind("thinking") if part.id]
-    return key + digest(*signatures) if signatures else key
+    return xxh3_64_digest(key + digest(*signatures)) if signatures else key
 
 
 def fingerprint_of(message: Message) -> bytes:
@@ -110,27 +111,33 @@ def last_text(message: Message) -> Part | None:
     return next((p for p in reversed(message.of_kind("text")) if p.text and not p.text.isspace()), None)
 
 
-def entry_of(whole: Message, json: bytes, habits: Habits) -> Entry:
-    message = own_part(whole, habits)
+def entry_of(whole: Message, own: Message, json: bytes, habits: Habits) -> Entry:
+    """`own` is the message less what the client added, and `json` is how it came."""
     fingerprint = fingerprint_of(whole)
-    key = fingerprint if message.role == "system" else key_of(message)
-    stamped = last_text(message)
-    opening = whole.text[:300].lstrip() if whole.role in ("user", "system") else ""
-    kinds = (("side", habits.side), ("made_up", habits.made_up), ("doubtful", habits.doubtful))
-    link = link_of(message, key)
+    key = fingerprint if own.role == "system" else key_of(own)
+    link, stamped = link_of(own, key), last_text(own) if own.role == "user" else None
+    is_a_clients_prompt = whole.role == "system" and any(habits)
     return Entry(
-        role=message.role,
+        role=own.role,
         key=key,
         link=link,
         fingerprint=fingerprint,
-        size=len(message.text),
+        size=len(own.text),
         signed=link != key,
-        calls_tools=bool(message.of_kind("call")),
-        identified=bool(_lasting_id(message)),
-        habit=next((name for name, openings in kinds if opening.startswith(openings)), None),
-        date_line=_date_line(json) if whole.role == "system" and any(habits) else None,  # a client's only
+        calls_tools=own.role == "assistant" and bool(own.of_kind("call")),
+        identified=bool(_lasting_id(own)),
+        habit=_habit_of(whole, habits) if whole.role in ("user", "system") else None,
+        date_line=_date_line(json) if is_a_clients_prompt else None,
         text_path=stamped.path if stamped else None,
     )
+
+
+def _habit_of(message: Message, habits: Habits) -> str | None:
+    opening = message.text[:300].lstrip()
+    for name in ("side", "made_up", "doubtful"):
+        if opening.startswith(getattr(habits, name)):
+            return name
+    return None
 
 
 def without_date_line(text: str) -> str:

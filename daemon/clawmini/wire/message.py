@@ -31,7 +31,7 @@ class Message(NamedTuple):
     @property
     def text(self) -> str:
         kind = "result" if self.role == "tool" else "text"
-        return "\n\n".join(part.text for part in self.parts if part.kind == kind and part.text)
+        return "\n\n".join([part.text for part in self.parts if part.kind == kind and part.text])
 
 
 class Tool(NamedTuple):

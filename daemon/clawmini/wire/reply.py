@@ -1,10 +1,13 @@
 """Puts a provider's reply together from a stream of server-sent events, or from one body."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from clawmini.wire.message import Json, string, table
 from clawmini.wire.spans import loads
+
+_CARRIAGE_RETURN = re.compile(rb"\r\n|\r(?!\Z)")
 
 
 class Usage(NamedTuple):
@@ -25,7 +28,7 @@ class Reply(ABC):
         self.error: str | None = None
         self.response_id: str | None = None
         self.usage = Usage()
-        self._unfinished_line: list[bytes] = []
+        self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
 
     @abstractmethod
@@ -39,16 +42,18 @@ class Reply(ABC):
     def _on_whole(self, body: Json) -> None: ...
 
     def feed(self, chunk: bytes) -> None:
-        self._unfinished_line.append(chunk)
+        self._unfinished.append(chunk)
         if b"\n" not in chunk and b"\r" not in chunk:
             return
-        lines = b"".join(self._unfinished_line).splitlines(keepends=True)
-        # A line that ends in CR waits too, as its LF would read as a blank line.
-        self._unfinished_line = [] if lines[-1].endswith(b"\n") else [lines.pop()]
+        pending = b"".join(self._unfinished)
+        if b"\r" in pending:  # a last CR waits, as its LF would read as a blank line
+            pending = _CARRIAGE_RETURN.sub(b"\n", pending)
+        *lines, rest = pending.split(b"\n")
+        self._unfinished = [rest]
         for line in lines:
-            if line.startswith(b"data:"):
+            if line[:5] == b"data:":
                 self._data.append(line[5:])
-            elif self._data and line.isspace():
+            elif self._data and not line:
                 self._dispatch()
 
     def close(self) -> None:
@@ -65,11 +70,10 @@ class Reply(ABC):
 
     def _dispatch(self) -> None:
         data, self._data = b"".join(self._data), []
-        if data.strip() == b"[DONE]":
-            self.complete = self.ended = True
-            return
         event = _object_in(data)
-        if event.get("error") or event.get("type") == "error":
+        if not event and data.strip() == b"[DONE]":
+            self.complete = self.ended = True
+        elif event.get("error") or event.get("type") == "error":
             self.error, self.ended = error_in(data), True
         else:
             self._on_event(event)

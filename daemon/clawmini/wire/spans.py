@@ -16,6 +16,7 @@ Span = tuple[int, int]
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUE = msgspec.json.Decoder()
+_WRITER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _CLOSE = re.compile(rb"\s*+\{?\s*+\}\s*+")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -36,7 +37,7 @@ def loads(data: bytes) -> Any:
 
 def dumps(value: object) -> bytes:
     """Half an emoji has no UTF-8 form, so it is written as an escape."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+    return _WRITER.encode(value).encode(errors="backslashreplace")
 
 
 def fields(data: bytes, span: Span) -> dict[str, Span]:
@@ -56,8 +57,7 @@ def objects(data: bytes, span: Span) -> list[Span]:
     """The items of an array of objects."""
     at, end = span
     values = _split(_ARRAY, memoryview(data)[at:end])
-    if len(values) > limits.MESSAGES:
-        raise ClawminiError(f"the request has more than the limit of {limits.MESSAGES:,} messages", 413)
+    check_count(len(values))
     found = []
     for size in map(len, values):
         start = data.find(b"{", at, end)
@@ -73,6 +73,11 @@ def locate(data: bytes, path: tuple[str | int, ...]) -> Span:
     for step in path:
         span = fields(data, span)[step] if isinstance(step, str) else objects(data, span)[step]
     return span
+
+
+def check_count(messages: int) -> None:
+    if messages > limits.MESSAGES:
+        raise ClawminiError(f"the request has more than the limit of {limits.MESSAGES:,} messages", 413)
 
 
 def check_depth(data: bytes, above: int) -> None:
