@@ -8,7 +8,7 @@ from statistics import median
 
 from tests.benchmarks.load import Connection, Conversation
 
-GATEWAYS = ("clawmini", "Portkey", "LiteLLM")
+GATEWAYS = ("clawmini", "Portkey", "LiteLLM", "bare")
 
 
 async def added_time(targets, rounds, conversation_for, *, stream=False, keep=False):

@@ -16,7 +16,7 @@ from tests.support.world import ROOT
 
 PEERS = Path(os.environ.get("CLAWMINI_TESTS_PEERS", ROOT / ".cache" / "peers"))
 OURS = ROOT / ".cache" / "benchmarked"
-PORTS = {"direct": 9100, "clawmini": 9101, "Portkey": 9102, "LiteLLM": 9103}
+PORTS = {"direct": 9100, "clawmini": 9101, "Portkey": 9102, "LiteLLM": 9103, "bare": 9104}
 PROVIDER_URL = f"http://127.0.0.1:{PORTS['direct']}/v1"
 
 
@@ -69,21 +69,30 @@ class Programs(ExitStack):
     def command(self, program, *words):
         return [OURS / "bin/clawmini" if program == "clawmini" else PEERS / "llm/bin/llm", *map(str, words)]
 
-    def run(self, *words, expect=""):
+    def run(self, *words, expect="", quiet=False):
         """Milliseconds for a command."""
         started = time.perf_counter()
-        done = subprocess.run(
-            self.command(*words), env=self.environment, input="", capture_output=True, text=True
-        )
+        output = {"stdout": subprocess.DEVNULL if quiet else subprocess.PIPE, "stderr": subprocess.PIPE}
+        done = subprocess.run(self.command(*words), env=self.environment, input="", text=True, **output)
         took = (time.perf_counter() - started) * 1000
         assert done.returncode == 0, done.stderr
-        assert expect in done.stdout, done.stdout[:500]
+        assert quiet or expect in done.stdout, done.stdout[:500]
         return took
 
     def _recipe(self, name):
         port = PORTS[name]
         if name == "direct":
             return [sys.executable, "-m", "tests.benchmarks.instant", str(port)], Target(name, port)
+        if name == "bare":
+            command = [
+                sys.executable,
+                "-m",
+                "tests.benchmarks.bare",
+                str(port),
+                PROVIDER_URL,
+                self.home / "bare.db",
+            ]
+            return command, Target(name, port)
         if name == "clawmini":
             token = self.workspace / "data/token"
             token.exists() or token.write_text(os.urandom(16).hex())

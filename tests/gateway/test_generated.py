@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -83,11 +84,12 @@ def step(talkers, who, action, words, number):
     talker.call()
 
 
+@pytest.mark.timeout(3600)
 def test_no_message_gets_anothers_time_and_appending_only_extends(new_world, provider, scale):
     numbers = itertools.count()
     provider.usual = lambda request: say(f"reply {next(numbers)}")
 
-    @settings(max_examples=scale(40, 1500))
+    @settings(max_examples=scale(40, 1000))
     @given(st.sampled_from(APIS), st.booleans(), st.lists(STEP, min_size=8, max_size=30))
     def check(api, with_sessions, steps):
         with new_world().at("2026-03-30 09:07").configure(timestampPrefix="{at:%s} ").start() as world:

@@ -198,3 +198,7 @@ class World:
 
     def log(self):
         return Path(self.workspace.log).read_text()
+
+    def bytes_on_disk(self, pattern="history.db*"):
+        """Read by another process: closing a file here would drop the locks of a daemon in this one."""
+        return subprocess.check_output(["cat", *Path(self.workspace.data).glob(pattern)])

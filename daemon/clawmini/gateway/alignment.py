@@ -106,6 +106,8 @@ class Aligner:
         shift = there - here
         if whole and stop - start < len(keys):
             return None
+        if stop - start == 1 and pair_up(keys, thread.keys).get(here) != there:
+            return None  # no neighbour agrees, and it could as well be another "yes" of that thread
         rows: list[Row | None] = [None] * len(keys)
         rows[start:stop] = thread.rows[start + shift : stop + shift]
         if start and start + shift:

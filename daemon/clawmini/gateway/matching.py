@@ -35,6 +35,6 @@ def pair_up(sent: Keys, stored: Keys) -> dict[int, int]:
 def _positions(keys: Keys, neighbour: int, taken: set[int]) -> dict[Hashable, list[int]]:
     found: dict[Hashable, list[int]] = defaultdict(list)
     for at, key in enumerate(keys):
-        if at not in taken and at + neighbour >= 0:
-            found[key, keys[at + neighbour] if at + neighbour < len(keys) else None].append(at)
+        if at not in taken and 0 <= at + neighbour < len(keys):
+            found[key, keys[at + neighbour]].append(at)
     return found

@@ -97,7 +97,8 @@ def fingerprint_of(message: Message) -> bytes:
 def _content_of(part: Part) -> str:
     if part.kind != "attachment" or not part.source:
         return part.text + part.id
-    return digest(dumps({k: v for k, v in part.source.items() if k != "cache_control"}).decode()).hex()
+    block = {name: value for name, value in part.source.items() if name != "cache_control"}
+    return xxh3_64_digest(dumps(block, sort=True)).hex()
 
 
 def _lasting_id(message: Message) -> str:

@@ -16,7 +16,6 @@ Span = tuple[int, int]
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUE = msgspec.json.Decoder()
-_WRITER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _CLOSE = re.compile(rb"\s*+\{?\s*+\}\s*+")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -35,9 +34,12 @@ def loads(data: bytes) -> Any:
         return json.loads(data.decode())
 
 
-def dumps(value: object) -> bytes:
-    """Half an emoji has no UTF-8 form, so it is written as an escape."""
-    return _WRITER.encode(value).encode(errors="backslashreplace")
+def dumps(value: object, *, sort: bool = False) -> bytes:
+    try:
+        return msgspec.json.encode(value, order="sorted" if sort else None)
+    except UnicodeEncodeError:  # half an emoji has no UTF-8 form, and is written as an escape
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort)
+        return text.encode(errors="backslashreplace")
 
 
 def fields(data: bytes, span: Span) -> dict[str, Span]:

@@ -1,0 +1,127 @@
+import os
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clawmini.errors import ClawminiError
+from clawmini.history import database, layouts, migrate
+from clawmini.resources import migration_files
+from tests.support.client import Client, system, user
+from tests.support.provider import Pause
+from tests.support.replies import say
+
+
+def connect(world):
+    return closing(sqlite3.connect(world.workspace.database, isolation_level=None, timeout=10))
+
+
+def test_the_database_itself_refuses_to_update_a_message_or_a_finished_call(world):
+    world.send("hi")
+    for statement in ("UPDATE messages SET content = 'x'", "UPDATE calls SET style = 'off'"):
+        with pytest.raises(sqlite3.IntegrityError, match="never updated"):
+            world.sql(statement)
+
+
+def test_the_view_has_its_promised_columns(world):
+    world.configure(systemPrompt="Be brief.").send("hi")
+    with connect(world) as db:
+        cursor = db.execute("SELECT * FROM history")
+        rows = [dict(zip([column[0] for column in cursor.description], row, strict=True)) for row in cursor]
+    assert rows == world.objects("history")
+    assert rows[0] == {
+        "id": 1,
+        "chat": "default",
+        "role": "user",
+        "display_role": None,
+        "content": "hi",
+        "created_at": "2026-03-30T13:07:00.000Z",
+        "local_time": "2026-03-30 09:07:00",
+        "timezone": "America/New_York",
+    }
+
+
+def test_another_programs_locks_lose_no_message_and_stall_no_stream(world):
+    client = Client(world, stream=True)
+    slow = world.provider.will(Pause(say("first", "second", "x" * 2**20)))
+    streaming = world.open(client.path, client.body([user("streamed")])).getresponse()
+    with connect(world) as reader, connect(world) as writer:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM history").fetchall()
+        assert world.send("during a read") == "reply 2"
+        writer.execute("BEGIN IMMEDIATE")
+        waiting = world.open(client.path, client.body([user("during a write")]))
+        time.sleep(2)
+        assert len(world.provider.requests) == 2  # nothing is sent before it is stored
+        slow.resume.set()
+        while b"second" not in streaming.readline():
+            pass
+        writer.execute("COMMIT")
+    assert b"[DONE]" in streaming.read()
+    assert b"[DONE]" in waiting.getresponse().read()
+    assert world.said() == ["streamed", "during a read", "during a write"]
+
+
+def test_a_lock_that_is_never_freed_is_a_clear_error(world, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.1)
+    with connect(world) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert "another program has kept it locked" in world.send("hi").error
+    assert world.provider.requests == []
+
+
+def test_a_database_from_a_newer_version_is_refused_untouched(idle):
+    idle.cli("status")
+    idle.sql("INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('clawmini', '9999_later')")
+    before = Path(idle.workspace.database).read_bytes()
+    for command in (["send", "hi"], ["history"], ["import", os.devnull]):
+        assert "written by a newer clawmini" in idle.fails(*command)
+    assert Path(idle.workspace.database).read_bytes() == before
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_migrations_back_up_first_and_apply_all_or_not_at_all(world, monkeypatch, tmp_path, works):
+    world.send("hi")
+    world.stop()
+    (tmp_path / "9998_a.sql").write_text("CREATE TABLE one (x); DELETE FROM calls;")
+    (tmp_path / "9999_b.sql").write_text("CREATE TABLE two (x);" + ("" if works else "SELECT nonsense;"))
+    files = migration_files()
+    for module in (database, migrate):
+        monkeypatch.setattr(module, "migration_files", lambda: [*files, *sorted(tmp_path.glob("*.sql"))])
+    if works:
+        world.start()
+    else:
+        with pytest.raises(ClawminiError, match="nonsense"):
+            world.start()
+    assert (
+        world.column("SELECT name FROM sqlite_master WHERE name IN ('one', 'two')") == ["one", "two"] * works
+    )
+    assert world.outcomes() == ["ok"] * (not works)
+    shutil.copy(f"{world.workspace.database}.v{len(files)}.backup", tmp_path / "copy.db")
+    with closing(sqlite3.connect(tmp_path / "copy.db")) as copy:
+        assert copy.execute("SELECT outcome FROM calls").fetchall() == [("ok",)]
+
+
+@given(st.lists(st.lists(st.integers(1, 12), max_size=12), min_size=1, max_size=6))
+def test_a_layout_gives_back_the_ids_that_it_was_made_from(requests):
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE TABLE calls (id INTEGER PRIMARY KEY, base_id, layout)")
+        planner = layouts.Layouts(db)
+        for number, ids in enumerate(requests, 1):
+            db.execute("INSERT INTO calls VALUES (?, ?, ?)", (number, *planner.plan(number, ids, number - 1)))
+            assert layouts.load(db, number).ids == ids
+
+
+def test_the_record_of_requests_grows_with_the_turns_and_not_their_square(world):
+    clients, sizes = [Client(world), Client(world)], []
+    for turn in range(200):
+        for client in clients:  # two at once, so that neither has consecutive ids
+            client.history[:1] = [system(f"It is turn {turn}.")]
+            client.say(f"turn {turn}")
+        sizes += world.column("SELECT sum(length(layout)) FROM calls")
+    assert sizes[199] < 2.5 * sizes[99]

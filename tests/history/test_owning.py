@@ -1,0 +1,209 @@
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.client import Client, stamped, system
+from tests.support.provider import refuse
+from tests.support.replies import say
+from tests.support.world import APIS, until
+
+TYPESCRIPT = [
+    {"id": "1", "role": "user", "content": "The café site is down.", "timestamp": "2026-01-29T03:30:00.000Z"},
+    {
+        "id": "2",
+        "role": "command",
+        "content": "",
+        "command": "agent",
+        "timestamp": "2026-01-29T03:30:04.000Z",
+    },
+    {"id": "3", "role": "agent", "content": "It is back.", "timestamp": "2026-01-29T03:30:05.000Z"},
+    {
+        "id": "4",
+        "role": "system",
+        "event": "cron",
+        "displayRole": "user",
+        "content": "Due?",
+        "timestamp": "2026-03-29T13:00:00Z",
+    },
+    {
+        "id": "5",
+        "role": "system",
+        "displayRole": "agent",
+        "content": "Afresh.",
+        "timestamp": "2026-03-29T13:05:00Z",
+    },
+    {"id": "6", "role": "tool", "content": "a tool ran", "timestamp": "2026-03-29T13:06:00Z"},
+    {"id": "7", "role": "user", "content": "No time on this one."},
+]
+
+
+def write_lines(path, rows, newline="\n", encoding="utf-8"):
+    lines = (row if isinstance(row, str) else json.dumps(row, ensure_ascii=False) for row in rows)
+    path.write_bytes(newline.join(lines).encode(encoding))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("newline", "encoding"), [("\n", "utf-8"), ("\r\n\r\n", "utf-8-sig"), ("\r\n", "utf-16")]
+)
+def test_a_typescript_chat_is_imported_once_and_goes_on(world, tmp_path, newline, encoding):
+    path = write_lines(tmp_path / "chat.jsonl", TYPESCRIPT, newline, encoding)
+    assert world.cli("import", path).stdout == "Imported 7 message(s)\n"
+    assert world.cli("import", path).stdout == "Imported 0 message(s); 7 were there already\n"
+    world.send("Now?")
+    assert [message["content"] for message in world.provider.last.messages] == [
+        "[2026-01-28 22:30 EST] The café site is down.",
+        "It is back.",
+        stamped("09:00", "Due?", "2026-03-29"),
+        "No time on this one.",
+        stamped("09:07", "Now?"),
+    ]
+    assert [row["id"] for row in world.objects("history", "--search", "cafe")] == [1]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"role": "user", "content": "cut sho', "not valid JSON"),
+        ("[1]", "not a JSON object"),
+        ({"role": "robot", "content": "x"}, 'unknown role "robot"'),
+        ({"role": "user", "content": 5}, "content"),
+        ({"role": "user", "content": "x", "timestamp": "2026-01-02 10:00"}, "timestamp"),
+        ({"role": "user", "content": "x", "Timestamp": "2026-01-02T10:00:00Z"}, "timestamp"),
+    ],
+)
+def test_a_bad_line_is_named_and_changes_nothing(idle, tmp_path, line, cause):
+    error = idle.fails("import", write_lines(tmp_path / "chat.jsonl", [TYPESCRIPT[0], "", line]))
+    assert error.startswith("error: line 3: ")
+    assert cause in error
+    assert idle.sql("SELECT name FROM chats UNION SELECT content FROM messages") == []
+
+
+def test_an_export_that_was_cut_short_is_refused(world, idle):
+    world.send("hi")
+    lines = world.cli("export").stdout.splitlines(keepends=True)
+    assert "may be cut short" in idle.fails("import", "-", input="".join(lines[:-1]))
+
+
+def test_an_import_is_hidden_until_it_is_whole_and_undone_after_a_kill(world, tmp_path):
+    rows = [{"id": f"m{n}", "role": "user", "content": f"imported {n}"} for n in range(40_000)]
+    path = write_lines(tmp_path / "chat.jsonl", rows)
+    with world.spawn("import", path, "--chat", "old") as process:
+        until(lambda: world.sql("SELECT 1 FROM messages LIMIT 1"))
+        process.kill()
+    assert world.send("meanwhile") == "reply 1"
+    assert (world.said(), world.objects("history", "--search", "imported")) == (["meanwhile"], [])
+    assert [chat["chat"] for chat in world.objects("chats")] == ["default"]
+    world.restart()
+    assert world.sql("SELECT (SELECT count(*) FROM messages), (SELECT count(*) FROM chats)") == [(2, 1)]
+    world.cli("import", path, "--chat", "old")
+    assert len(world.objects("history", "--search", "imported 39999")) == 1
+
+
+STEP = st.tuples(
+    st.sampled_from(["a", "b", "gateway", "fork"]),
+    st.sampled_from(["say", "tool", "refuse"]),
+    st.text(max_size=20),
+)
+
+
+@settings(max_examples=8)
+@given(st.sampled_from(APIS), st.lists(STEP, min_size=3, max_size=10))
+def test_export_then_import_gives_the_same_rows_and_the_same_requests(new_world, api, steps):
+    options = {"model": f"{api}/m", "systemPrompt": "Be brief.", "timestampPrefix": "[{time} {elapsed}] "}
+    with (
+        new_world().configure(**options).at("2026-03-30 09:07").start() as old,
+        new_world().configure(**options) as new,
+    ):
+        client = Client(old, api)
+        old.send("first", chat="a")
+        for where, what, text in steps:
+            old.later(minutes=7)
+            if where in ("a", "b"):
+                answers = {"say": [say(text, signature="s")], "tool": [say(calls=[("current_time", {})])]}
+                old.provider.will(*answers.get(what, [refuse(400, "no")]))
+                old.send(f"{text}.", chat=where)
+            else:
+                client.headers = {"x-session-id": where}
+                client.say(text)
+        exported = old.cli("export").stdout
+        new.cli("import", "-", input=exported)
+        assert new.cli("import", "-", input=exported).stdout.startswith("Imported 0 ")
+        for table in ("chats", "messages", "calls", "marks"):
+            assert new.sql(f"SELECT * FROM {table}") == old.sql(f"SELECT * FROM {table}")
+        assert (
+            new.cli("preview", "--chat", "a", "--json").stdout
+            == old.cli("preview", "--chat", "a", "--json").stdout
+        )
+
+
+def forked(world):
+    client = Client(world, headers={"x-session-id": "original"})
+    client.history = [system("Be brief.")]
+    client.say("shared words")
+    fork = Client(world, headers={"x-session-id": "fork"})
+    fork.history = list(client.history)
+    client.say("xylophonist " * 2000)
+    world.later(minutes=1)
+    fork.say("in the fork")
+    world.later(minutes=1)
+    return fork
+
+
+def test_one_chats_export_takes_along_what_it_shares_and_goes_on_elsewhere(world, new_world):
+    fork, other = forked(world), new_world().at("2026-03-31 10:00").start()
+    other.send("here first")
+    other.cli("import", "-", input=world.cli("export", "--chat", "client/in-the-fork").stdout)
+    fork.world = other
+    assert fork.say("moved")[:2] == [stamped("09:07", "shared words"), stamped("09:08", "in the fork")]
+    assert other.said() == ["here first", "shared words", "in the fork", "moved"]
+
+
+def test_deleting_asks_first_really_removes_the_text_and_spares_a_fork(world):
+    fork = forked(world)
+    until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
+    assert (
+        "nothing was deleted"
+        in world.cli("chats", "delete", "client/shared-words", input="\n", status=1).stderr
+    )
+    with world.spawn("chats", "delete", "client/shared-words", stdin=-1) as process:
+        assert "Deleted 1 chat" in process.communicate("y\n")[1]
+    assert world.sql("SELECT 1 FROM search('xylophonist')") == []
+    assert b"lophonist" not in world.bytes_on_disk()
+    for _ in range(2):
+        assert fork.say("still here")[:2] == [
+            stamped("09:07", "shared words"),
+            stamped("09:08", "in the fork"),
+        ]
+        world.restart()
+    assert len(world.objects("history", "--search", "shared")) == 1
+
+
+def test_deleting_by_age_takes_only_idle_chats(world):
+    world.at("2020-01-01 10:00").send("old", chat="old")
+    world.now = None
+    world.send("new", chat="new")
+    world.cli("chats", "delete", "--before", "90d", "--yes")
+    assert world.said() == ["new"]
+
+
+def test_a_backup_is_whole_and_private_and_overwrites_nothing(world, tmp_path):
+    world.send("hi")
+    world.cli("backup", target := tmp_path / "copy.db")
+    with closing(sqlite3.connect(target)) as copy:
+        assert copy.execute("SELECT content FROM history").fetchall() == [("hi",), ("reply 1",)]
+    assert os.stat(target).st_mode & 0o077 == 0
+    assert "exists already" in world.fails("backup", target)
+
+
+def test_markdown_keeps_each_message_within_its_own_block(world):
+    world.send("```\n# not a heading <img src=x>")
+    assert world.cli("export", "--markdown").stdout == (
+        "# default\n\n**user**, 2026-03-30 09:07\n\n````text\n```\n# not a heading <img src=x>\n````\n\n"
+        "**assistant**, 2026-03-30 09:07\n\n```text\nreply 1\n```\n\n"
+    )
