@@ -11,6 +11,14 @@ from clawmini.resources import data_folder
 
 FOLDER = ".clawmini"
 GITIGNORE = "*\n!settings.json\n!.gitignore\n"
+STARTER = """\
+{
+  "$schema": "data/settings.schema.json",
+  "timestampPrefix": true,
+  "model": "echo",
+  "systemPrompt": "You are a helpful assistant."
+}
+"""
 
 
 def read_file(path: str, limit: int = -1) -> bytes | None:
@@ -68,8 +76,7 @@ class Workspace:
         """Makes whatever is missing, and overwrites nothing."""
         os.makedirs(self.folder, exist_ok=True)
         self.prepare()
-        starter = b'{\n  "$schema": "data/settings.schema.json",\n  "timestampPrefix": true\n}\n'
-        write_file(self.settings, starter, replace=False)
+        write_file(self.settings, STARTER.encode(), replace=False)
         self.copy_schema()
         self.trust()
 

@@ -47,6 +47,21 @@ def test_hi_on_friday_is_not_mondays_hi(world, api):
     assert len(chats(world)) == 2
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_two_conversations_that_differ_only_in_their_system_prompts_are_told_apart(world, restart):
+    world.provider.usual = lambda request: say("Hello!")
+    pirate, butler = Client(world), Client(world)
+    pirate.history, butler.history = [system("Be a pirate.")], [system("Be a butler.")]
+    talk(pirate, "hi")
+    talk(butler, "hi")
+    if restart:
+        world.restart()
+    assert [talk(one, "more")[0] for one in (pirate, butler)] == [
+        stamped("09:07", "hi"),
+        stamped("09:08", "hi"),
+    ]
+
+
 def test_yes_three_times_is_three_rows(world):
     world.provider.usual = lambda request: say("ok")
     seen = talk(Client(world), "yes", "yes", "yes")

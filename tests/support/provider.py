@@ -7,8 +7,10 @@ import socket
 import struct
 import threading
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 from tests.support.replies import BY_PATH, Say, say
 
@@ -42,10 +44,10 @@ def text_of(content):
 
 @dataclass
 class Raw:
-    """Exactly this answer. A list of chunks is sent as a stream."""
+    """Exactly this answer. Chunks are sent as a stream."""
 
     status: int
-    body: bytes | list[bytes]
+    body: bytes | Iterable[bytes]
     headers: dict = field(default_factory=dict)
 
 
@@ -92,9 +94,9 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_DELETE = do_POST
 
     def send(self, answer):
-        if isinstance(answer.body, list):
+        if not isinstance(answer.body, bytes):
             self.start_stream(answer.headers)
-            self.write_chunks([*answer.body, b""])
+            self.write_chunks(chain(answer.body, [b""]))
             return
         self.send_response(answer.status)
         for name, value in ({"Content-Type": "application/json"} | answer.headers).items():

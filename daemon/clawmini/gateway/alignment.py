@@ -3,8 +3,9 @@
 1. Going back from the end of the history, look each message up: an *anchor* is a stored row that it may be.
 2. Lay the history over the thread in which that row was first seen, and pair their messages.
 3. Drop a pairing that could be chance. Text alone never identifies a message.
-4. Take the pairing with the most messages. Among equals, take the client's own session, then the newest
-   that nothing has extended. If that does not decide, keep only the rows on which they all agree.
+4. Take the pairing with the most and latest messages. Among equals, take the client's own session, then
+   its system prompt, then the newest that nothing has extended. Failing that, keep only the rows on which
+   they all agree.
 """
 
 from collections.abc import Iterator
@@ -30,10 +31,18 @@ class Alignment(NamedTuple):
     chat_id: int | None  # where they were found
 
 
+class _Rank(NamedTuple):
+    found: int
+    reach: int  # how far into the history
+    in_session: bool
+    same_prompt: bool
+    unextended: bool
+
+
 class _Match(NamedTuple):
     rows: list[Row | None]
     chat_id: int
-    rank: tuple[int, bool, bool]  # rows found; in the client's session; nothing has extended it
+    rank: _Rank
 
 
 @dataclass
@@ -48,36 +57,34 @@ class Aligner:
         """Of the first `length` messages of the dialogue, which are its history."""
         found = self._align(length)
         # A client that trims to a budget can bring back turns that its last request left out.
-        while found.chat_id and (missing := next((n for n, row in enumerate(found.rows) if row), 0)):
-            earlier, first = self._align(missing), found.rows[missing]
+        while (first := next(filter(None, found.rows), None)) and (missing := found.rows.index(first)):
+            earlier = self._align(missing)
             if earlier.chat_id != found.chat_id or any(
-                r and first and r.id >= first.id for r in earlier.rows
+                row.id >= first.id for row in filter(None, earlier.rows)
             ):
                 break
             found.rows[:missing] = earlier.rows
-            if not any(earlier.rows):
-                break
         return found
 
     def _align(self, length: int) -> Alignment:
         keys = self.dialogue.keys[:length]
+        perfect = _Rank(length, length, self.session_chat is not None, same_prompt=True, unextended=True)
         best: list[_Match] = []
         for here, anchor in islice(self._anchors(length), _MOST_ANCHORS):
-            most = best[0].rank[0] if best else 0
+            most = best[0].rank.found if best else 0
             if here + 1 < most:  # no earlier anchor can explain more
                 break
             match = self._match(keys, here, anchor, whole=most == length)
             if match and (not best or match.rank >= best[0].rank):
                 best = [*best, match] if best and match.rank == best[0].rank else [match]
-                if match.rank == (length, self.session_chat is not None, True):
+                if match.rank == perfect:
                     break
         if not best:
             return Alignment([None] * length, None)
-        if best[0].rank[2] or len(best) == 1:
+        if best[0].rank.unextended or len(best) == 1:
             return Alignment(best[0].rows, best[0].chat_id)
-        agreed = [
-            rows[0] if len(set(rows)) == 1 else None for rows in zip(*(m.rows for m in best), strict=True)
-        ]
+        opinions = zip(*(match.rows for match in best), strict=True)
+        agreed = [rows[0] if len(set(rows)) == 1 else None for rows in opinions]
         return Alignment(agreed, best[0].chat_id if any(agreed) else None)
 
     def _anchors(self, length: int) -> Iterator[tuple[int, Candidate]]:
@@ -119,17 +126,15 @@ class Aligner:
             return None
         last = thread.rows[stop - 1 + shift]
         unextended = not candidates.is_extended(self.db, anchor.chat_id, last.id)
-        return _Match(rows, anchor.chat_id, (len(rows) - rows.count(None), in_session, unextended))
+        found, same_prompt = len(rows) - rows.count(None), thread.prompt == self.dialogue.prompt
+        return _Match(rows, anchor.chat_id, _Rank(found, stop, in_session, same_prompt, unextended))
 
     def _unglued(self, pairs: dict[int, int], thread: Thread) -> dict[int, int]:
         """Some clients wrap the newest message in instructions, and send it bare a turn later."""
-        taken, found = set(pairs.values()), {}
+        entries, taken, found = self.dialogue.entries, set(pairs.values()), {}
         for ours, theirs in pairs.items():
             is_gap = ours > 0 and theirs > 0 and ours - 1 not in pairs and theirs - 1 not in taken
-            if is_gap and (self.dialogue.entries[ours - 1].role, self.dialogue.entries[ours].role) == (
-                "user",
-                "assistant",
-            ):
+            if is_gap and entries[ours - 1].role == "user" and entries[ours].role == "assistant":
                 (stored,) = messages.with_text(self.db, [thread.rows[theirs - 1].id])
                 bare = self.dialogue.text(ours - 1).strip()
                 if bare and stored["role"] == "user" and f"\n{bare}\n" in f"\n{stored['content']}\n":

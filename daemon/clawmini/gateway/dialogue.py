@@ -19,6 +19,7 @@ class Dialogue:
         everything = request.entries
         self.request = request
         self.is_side = "side" in (everything[0].habit, everything[-1].habit)
+        self.prompt = everything[0].fingerprint if request.system_length else None
         self.prefill = ""
         self.background = [index for index, entry in enumerate(everything) if entry.role == "system"]
         after_made_up = [index + 1 for index in self.background if everything[index].habit == "made_up"]

@@ -10,7 +10,8 @@ Keys = list[bytes | None]
 
 def run_around(sent: Keys, stored: Keys, here: int, there: int) -> tuple[int, int]:
     """With `sent[here]` laid on `stored[there]`: where in `sent` the unbroken match starts and stops."""
-    back = shared_start(sent[:here][::-1], stored[:there][::-1])
+    goes_back = here and there and sent[here - 1] == stored[there - 1]
+    back = shared_start(sent[here - 1 :: -1], stored[there - 1 :: -1]) if goes_back else 0
     return here - back, here + 1 + shared_start(sent[here + 1 :], stored[there + 1 :])
 
 

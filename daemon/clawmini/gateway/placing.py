@@ -59,7 +59,8 @@ class Placing:
 
         said = held + [row for row in rows if row.kind not in BACKGROUND]
         as_sent = len(said) == len(dialogue.keys) and not held
-        self.thread = Thread(said, dialogue.keys.copy() if as_sent else [row.key for row in said])
+        keys = dialogue.keys.copy() if as_sent else [row.key for row in said]
+        self.thread = Thread(said, keys, dialogue.prompt)
         last_id, dated = said[-1].id if said else None, bool(previous and previous["undated"])
         self.plan = Plan(
             self._storer.chat_id, request, rows, last_id, dialogue.is_side, held, dated, identity

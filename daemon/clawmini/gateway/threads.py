@@ -14,6 +14,7 @@ _MOST_ROWS = 200_000
 class Thread(NamedTuple):
     rows: list[Row]
     keys: list[bytes | None]  # as the client last sent them
+    prompt: bytes | None  # the key of its system prompt
 
 
 class Threads:
@@ -31,7 +32,8 @@ class Threads:
             reply = [call["reply_id"]] if call and call["reply_id"] else []
             stored = messages.rows(self._store.db, self._store.layouts.of(call_id).ids + reply)
             rows = [row for row in stored if row.kind not in BACKGROUND]
-            thread = self._recent[call_id] = Thread(rows, [row.key for row in rows])
+            prompt = stored[0].key if stored and stored[0].kind in BACKGROUND else None
+            thread = self._recent[call_id] = Thread(rows, [row.key for row in rows], prompt)
         return thread
 
     def remember(self, call_id: int, thread: Thread) -> None:

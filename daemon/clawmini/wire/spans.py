@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, TypeVar
 
 import msgspec
@@ -58,8 +58,9 @@ def fields(data: bytes, span: Span) -> dict[str, Span]:
 def objects(data: bytes, span: Span) -> list[Span]:
     """The items of an array of objects."""
     at, end = span
+    if end - at > limits.MESSAGES and data.count(b",", at, end) > limits.MESSAGES:
+        _count_objects(memoryview(data)[at:end])
     values = _split(_ARRAY, memoryview(data)[at:end])
-    check_count(len(values))
     found = []
     for size in map(len, values):
         start = data.find(b"{", at, end)
@@ -75,6 +76,17 @@ def locate(data: bytes, path: tuple[str | int, ...]) -> Span:
     for step in path:
         span = fields(data, span)[step] if isinstance(step, str) else objects(data, span)[step]
     return span
+
+
+def _count_objects(array: memoryview) -> None:
+    """Stops at the limit, before millions of tiny items have each become an object."""
+    numbers = count(1)
+
+    class Counted(msgspec.Struct):
+        def __post_init__(self) -> None:
+            check_count(next(numbers))
+
+    _split(msgspec.json.Decoder(list[Counted]), _masked(array))
 
 
 def check_count(messages: int) -> None:
@@ -96,13 +108,17 @@ def _too_deep() -> ClawminiError:
     return ClawminiError(f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}")
 
 
-def _split(decoder: "msgspec.json.Decoder[T]", data: memoryview) -> T:
+def _masked(data: bytes | memoryview) -> bytes:
+    """Where only lengths matter, half an emoji can give way to an escape as long as it."""
+    return bytes(data).replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
+
+
+def _split(decoder: "msgspec.json.Decoder[T]", data: bytes | memoryview) -> T:
     try:
         try:
             return decoder.decode(data)
         except msgspec.DecodeError:
-            # Only lengths matter here, so half an emoji can be masked by an escape as long as it.
-            return decoder.decode(bytes(data).replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))
+            return decoder.decode(_masked(data))
     except msgspec.ValidationError:
         raise UnknownShapeError from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
