@@ -37,12 +37,15 @@ def scale(request):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_of_the_users(monkeypatch, tmp_path):
+def users_environment(monkeypatch, tmp_path):
+    """Hides the user's keys and home from each test. Only pip needs them, for its settings."""
+    original = dict(os.environ)
     for name in list(os.environ):
         ours = name.startswith("CLAWMINI_") and not name.startswith("CLAWMINI_TESTS_")
         if ours or name.endswith(("_API_KEY", "_BASE_URL", "_API_BASE")) or name == "XDG_CONFIG_HOME":
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    return original
 
 
 @pytest.fixture

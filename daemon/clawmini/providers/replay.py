@@ -37,16 +37,17 @@ def _pieces(
     message: Message, stamp: tuple[str, str], habits: Habits, *, undated: bool
 ) -> list[tuple[str, str]]:
     stamped = last_text(own_part(message, habits))
-    pieces = []
+    blocks = []
     for part in message.parts:
         text = _spell(part)
         if undated and message.role == "system" and any(habits):
             text = without_date_line(text)
         before, after = stamp if stamped and part.kind == "text" and part.path == stamped.path else ("", "")
-        pieces += [("stamp", before), ("text", text), ("stamp", after), ("text", "\n\n")]
+        blocks.append([("stamp", before), ("text", text), ("stamp", after)])
     if stamped is None:
-        pieces += [("stamp", "".join(stamp).strip()), ("text", "")]
-    return [piece for piece in pieces[:-1] if piece[1]]
+        blocks.append([("stamp", "".join(stamp).strip())])
+    shown = filter(None, ([piece for piece in block if piece[1]] for block in blocks))
+    return [piece for block in shown for piece in (("text", "\n\n"), *block)][1:]
 
 
 def _spell(part: Part) -> str:

@@ -62,6 +62,7 @@ function drawBody(message, role) {
     article.firstChild.innerHTML = message.html;
     for (const link of article.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
   }
+  article.classList.toggle("only-tools", !text && message.tool_calls.length > 0);
   if (!text) article.firstChild.textContent = message.attachments ? "(attachment)" : "";
   for (const call of message.tool_calls) article.append(fold(`Tool: ${call.name}`, call.arguments));
   const time = element("time", { title: `${message.local_time} ${message.timezone}` }, message.local_time?.slice(11, 16));

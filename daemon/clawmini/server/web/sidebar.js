@@ -36,7 +36,7 @@ export async function drawSidebar(chat = current) {
   const rows = found.map((item) =>
     search
       ? row({ class: "hit", href: linkTo(item.chat, item.id) }, item.chat, item.at, ...excerpt(item.content, search))
-      : row({ href: linkTo(item.name), "aria-current": item.name === current }, item.name, item.active_at, item.last_message),
+      : row({ href: linkTo(item.name), "aria-current": item.name === current }, item.name, item.active_at, item.last_message.replace(/\*\*|`/g, "")),
   );
   const focused = $("chats").contains(document.activeElement) && document.activeElement.hash;
   $("chats").replaceChildren(...(rows.length ? rows : [element("li", {}, element("p", {}, search ? "Nothing found" : "No chats yet"))]));
