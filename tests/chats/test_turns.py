@@ -90,6 +90,12 @@ def test_echo_s_replies_and_empty_ones_go_to_no_provider(world):
     assert [message["role"] for message in world.provider.last.messages] == ["user"] * 3
 
 
+def test_a_reply_with_nothing_in_it_ends_the_turn(world, api):
+    world.configure(model=f"{api}/m").provider.will(say())
+    assert world.send("one").notices == ["the model's reply was empty"]
+    assert (world.send("two"), world.outcomes()) == ("reply 2", ["ok", "ok"])
+
+
 def test_turns_of_one_chat_run_in_order_and_other_chats_do_not_wait(world):
     slow = world.provider.will(Pause(say("first", " reply"), after="first"))
     with ThreadPoolExecutor() as pool:

@@ -50,9 +50,7 @@ def test_opencode(world):
         ("opencode/fix-the-login-bug", "After compaction"),
     ]
     assert "title" not in world.cli("history").stdout
-    assert [row["content"] for row in world.objects("history", "--chat", "opencode/in-a-fork")][
-        0
-    ] == "Fix the login bug"
+    assert world.objects("history", "--chat", "opencode/in-a-fork")[0]["content"] == "Fix the login bug"
 
 
 def test_opencode_merges_a_failed_prompt_with_the_next(world):

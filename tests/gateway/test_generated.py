@@ -1,4 +1,4 @@
-"""Generated clients, several at once, that say the same few things and do all that clients do to a history."""
+"""Generated clients, several at once, that say the same few things and rework their histories."""
 
 import itertools
 import json

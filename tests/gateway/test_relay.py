@@ -27,7 +27,8 @@ else:
 
 CHAT = "openai-chat/chat/completions"
 ODD_BODY = (
-    b'{ "seed" :123456789012345678901234567890, "x": {"messages": [{"role": "user", "content": "hi"}], "n": 1.10},\n'
+    b'{ "seed" :123456789012345678901234567890,'
+    b' "x": {"messages": [{"role": "user", "content": "hi"}], "n": 1.10},\n'
     b' "messages":[ {"content":"a\\ud83d \\u00e9\\/","role":"user","mine":[1e999]} ] }\n'
 )
 

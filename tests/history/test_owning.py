@@ -87,6 +87,7 @@ def test_a_bad_line_is_named_and_changes_nothing(idle, tmp_path, line, cause):
 def test_an_export_that_was_cut_short_is_refused(world, idle):
     world.send("hi")
     lines = world.cli("export").stdout.splitlines(keepends=True)
+    assert "the file is empty" in idle.fails("import", "-")
     assert "may be cut short" in idle.fails("import", "-", input="".join(lines[:-1]))
 
 

@@ -44,7 +44,7 @@ def test_when_a_schedule_comes_due(start, schedule, expected):
 
 @pytest.fixture
 def lab(new_world):
-    """A daemon whose whole process, apscheduler included, is on a clock that stands still until it is moved."""
+    """A daemon whose whole process, apscheduler too, is on a clock that stands still until it is moved."""
     with time_machine.travel(local("2026-03-30 07:00"), tick=False) as traveller:
         world = new_world()
 

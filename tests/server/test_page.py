@@ -17,7 +17,7 @@ def browser():
 
 @pytest.fixture
 def page(browser, world):
-    """Fails a test in which a script failed, or in which the page asked anyone but the daemon for anything."""
+    """Fails a test in which a script failed, or the page asked anyone but the daemon for anything."""
     context = browser.new_context(locale="en-US", permissions=["notifications"])
     page, faults, address = context.new_page(), [], world.url()
     page.on("pageerror", lambda error: faults.append(error))
@@ -103,7 +103,8 @@ def test_search_by_keyboard_leads_to_an_old_message_at_phone_width(world, page):
 
 def test_message_text_runs_no_script_and_loads_nothing(world, page):
     picture = f"{world.provider.url}/picture.png"
-    nasty = f'<img src="{picture}" onerror="window.ran=1"><script>window.ran=1</script>\n\n![x]({picture}) [y](javascript:ran=1)'
+    nasty = f'<img src="{picture}" onerror="window.ran=1"><script>window.ran=1</script>'
+    nasty += f"\n\n![x]({picture}) [y](javascript:ran=1)"
     world.provider.will(say(nasty, calls=[("<img src=x>", nasty)]))
     world.send(nasty)
     page.open()
@@ -117,7 +118,8 @@ def test_message_text_runs_no_script_and_loads_nothing(world, page):
 
 def test_a_reminder_notifies_and_a_quiet_heartbeat_is_folded_away(world, page):
     page.add_init_script(
-        "window.raised = []; Notification = class { static permission = 'granted'; constructor(_, o) { raised.push(o.body) } }"
+        "window.raised = [];"
+        "Notification = class { static permission = 'granted'; constructor(_, o) { raised.push(o.body) } }"
     )
     world.configure(jobs={"beat": {"cron": "@yearly", "message": "Anything?"}})
     page.open()

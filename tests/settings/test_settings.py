@@ -99,6 +99,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ('{"_env_file": "/etc/passwd"}', 'unknown key "_env_file"'),
         ('{"timestampPrefix": true, "timestamp_prefix": false}', "given twice"),
         ('{"tools": true, "tools": false}', "given twice"),
+        ('{"port": NaN}', "port: Input should be a finite number"),
         ("[]", "must hold an object"),
         ("{\n  // off\n}", "line 2, column 3: JSON has no comments"),
         ('{"model": "gpt-5"}', "PROVIDER/MODEL"),

@@ -40,7 +40,8 @@ LEFT_ALONE = [
     "[Slack sam 2025-12-24 09:00 UTC] delivered late",
     "[Discord user1 2026-01-28 20:30 EST] hello",
     "[Telegram Sam id:42 +2m 2026-01-28 20:30 GMT+5:30] hello",
-    "[cron:a1 brief] check the build\nCurrent time: Wednesday, January 28th, 2026 — 8:30 PM (America/New_York)",
+    "[cron:a1 brief] check the build\n"
+    "Current time: Wednesday, January 28th, 2026 — 8:30 PM (America/New_York)",
     "hello\n\n<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (Eastern Standard Time)</system-reminder>",
 ]
 STAMPED = [
@@ -88,7 +89,8 @@ def test_only_text_that_really_tells_its_time_is_left_alone(world):
         ("weekday", "[Wed 2026-01-28 22:30 EST] hello"),
         (
             "reminder",
-            "hello\n\n<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (America/New_York)</system-reminder>",
+            "hello\n\n"
+            "<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (America/New_York)</system-reminder>",
         ),
         ("[{time} {elapsed}] ", "[22:30 +2h 5m] hello"),
         (

@@ -77,17 +77,18 @@ class Turn:
         self._items: list[Item] = []
         self._cut_at: int | None = None  # the last message left out, until a reply shows that it helped
         self._rounds = 0
-        self._outcome: Outcome | None = None
+        self._outcome: Outcome | None = None  # None while the model calls tools
 
     async def run(self, context_tokens: int | None) -> Outcome:
         for self._rounds in range(ROUNDS + 1):
-            self._items = assembly.sendable(
-                assembly.read_items(self._road.store.db, self._chat_id), self.setup
-            )
+            stored = self._road.store.read(lambda db: assembly.read_items(db, self._chat_id))
+            self._items, self._outcome = assembly.sendable(stored, self.setup), Outcome("", quiet=False)
             if not self._rounds:
                 self._leave_out(context.to_fit(self._items, self.setup, context_tokens))
             await self._get_reply()
             if self._outcome:
+                if not self._outcome.text.strip():
+                    self._tell("notice", "the model's reply was empty")
                 return self._outcome
         raise ClawminiError(f"the model was still calling tools after {ROUNDS} rounds, so the turn was ended")
 
@@ -166,6 +167,7 @@ class Turn:
             return reply
         if self.setup.tools and (tool_calls := draft.message.of_kind("call")):
             self._run_tools(db, tool_calls, reply, datetime.fromisoformat(now))
+            self._outcome = None
             return reply
         text = without_stamp(draft.message.text, self.setup.style)
         quiet = self._opening.kind == "job" and not self._rounds and text.strip().strip("*`.") == QUIET_REPLY

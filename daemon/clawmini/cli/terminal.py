@@ -11,6 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings
 from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
+from rich.segment import SegmentLines
 from rich.text import Text
 
 from clawmini.cli import client
@@ -88,24 +89,29 @@ class _Terminal:
 
     def _send(self, text: str) -> None:
         context = Context(self._arguments).require_settings()
+        asked = {"chat": self._name, "text": text, "model": self._arguments.model}
         reply: list[str] = []
-        with Live(console=self._console, refresh_per_second=10, get_renderable=lambda: self._draw(reply)):
-            try:
-                for kind, piece in client.turn(
-                    context, "send", chat=self._name, text=text, model=self._arguments.model
-                ):
-                    if kind == "text":
-                        reply.append(piece)
-                    else:
+        live = Live(
+            console=self._console,
+            transient=True,
+            refresh_per_second=10,
+            get_renderable=lambda: self._end_of(reply),
+        )
+        try:
+            with live:
+                for kind, piece in client.turn(context, "send", **asked):
+                    if kind == "notice":
                         self._say(one_line(piece))
-                        reply.append("\n\n")
-            except KeyboardInterrupt:
-                reply.append("\n\n*(stopped)*")
-        self._console.print()
+                    reply.append(piece if kind == "text" else "\n\n")
+        except KeyboardInterrupt:
+            reply.append("\n\n*(stopped)*")
+        finally:
+            self._console.print(_markdown("".join(reply)), "")
 
-    @staticmethod
-    def _draw(reply: list[str]) -> Markdown | Text:
-        return _markdown("".join(reply)) if reply else Text("...", "dim")
+    def _end_of(self, reply: list[str]) -> SegmentLines:
+        """A terminal can redraw only what is on its screen."""
+        lines = self._console.render_lines(_markdown("".join(reply) or "..."), pad=False)
+        return SegmentLines(lines[2 - self._console.height :], new_lines=True)
 
     async def _read_line(self) -> str:
         watcher = asyncio.create_task(self._show_arrivals())

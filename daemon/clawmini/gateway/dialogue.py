@@ -15,7 +15,7 @@ class Dialogue:
     """A *place* counts messages of the dialogue, and an *index* those of the whole request."""
 
     def __init__(self, request: Request, is_stored: Callable[[bytes], bool]) -> None:
-        """`is_stored` takes a chain. A last reply that we stored is no prefill: the client wants more of it."""
+        """`is_stored` takes a chain. A last reply that we stored is no prefill, but one to go on with."""
         everything = request.entries
         self.request = request
         self.is_side = "side" in (everything[0].habit, everything[-1].habit)

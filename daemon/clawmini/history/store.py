@@ -94,6 +94,12 @@ class Store:
         self._committed.set()
         return result
 
+    def read(self, work: Callable[[Connection], T]) -> T:
+        try:
+            return work(self.db)
+        except sqlite3.Error as error:
+            raise database.explain(self.path, error) from None
+
     async def rehearse(self, work: Callable[[Connection], T]) -> T:
         """Runs `work`, and takes back what it wrote."""
 

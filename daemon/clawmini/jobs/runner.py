@@ -98,9 +98,9 @@ class Runner:
         if self._closed:
             return
         now = iso(self._clock())
-        for reminder in reminders.waiting(self._store.db, due_by=now):
+        for reminder in self._store.read(lambda db: reminders.waiting(db, due_by=now)):
             self._start(reminder.id, self._deliver(reminder))
-        if due := reminders.next_due(self._store.db, now):
+        if due := self._store.read(lambda db: reminders.next_due(db, now)):
             at = datetime.fromisoformat(due)
             self._scheduler.add_job(
                 self._on_reminder, "date", run_date=at, id="reminders", replace_existing=True

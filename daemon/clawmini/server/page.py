@@ -80,9 +80,9 @@ class Page:
         after = _number(request.query, "after")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(NEWS_WAIT_SECONDS):
-                while browse.newest_id(self._store.db) == after:
+                while self._store.read(browse.newest_id) == after:
                     await self._store.next_commit()
-        newest = browse.newest_id(self._store.db)
+        newest = self._store.read(browse.newest_id)
         news = {"model": self._settings.current().model, "error": self._settings.error, "newest": newest}
 
         def read(db: Connection, _: Query) -> Json:

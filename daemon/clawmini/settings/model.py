@@ -105,8 +105,9 @@ class _Section(BaseModel):
                 continue
             if (name := known.get(_plain(key))) is None:
                 raise ValueError(f'unknown key "{key[:60]}"{suggest(key, list(known.values()))}')
-            if spelled.setdefault(name, value) != value:
+            if name in spelled and spelled[name] != value:
                 raise ValueError(f'"{name}" is given twice')
+            spelled[name] = value
         return _without_nulls(spelled)
 
 
@@ -126,7 +127,7 @@ class Job(_Section):
     """When it runs, as in crontab: "0 8 * * 1-5" or "@daily"."""
     every: str | None = None
     """The time between runs, such as "30m". Give this or cron."""
-    chat: Annotated[str, AfterValidator(_checked(check_chat_name))] = DEFAULT_CHAT
+    chat: Annotated[str, AfterValidator(str.strip), AfterValidator(_checked(check_chat_name))] = DEFAULT_CHAT
     """The chat that it is sent to."""
     active_hours: str | None = None
     """The part of the day in which it may run, such as "08:00-23:00"."""

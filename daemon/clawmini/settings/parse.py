@@ -43,8 +43,9 @@ def validate_settings(values: object) -> Settings:
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
-        if values.setdefault(key, value) != value:
+        if key in values and values[key] != value:
             raise ClawminiError(f'"{key[:60]}" is given twice')
+        values[key] = value
     return values
 
 
@@ -52,6 +53,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if rest.startswith(("/", "#")):
         return "JSON has no comments"
+    if rest.startswith("```"):
+        return "take the Markdown fence away"
     if before.endswith(",") and rest.startswith(("}", "]")):
         return "JSON allows no comma before a closing bracket"
     return error.msg.removesuffix(" at").lower()

@@ -33,6 +33,8 @@ def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[
         while line := text.readline(LONGEST_LINE):
             if len(line) == LONGEST_LINE:
                 raise ClawminiError(f"it is longer than the limit of {LONGEST_LINE // 2**20} Mi characters")
+            if line.lstrip().startswith("["):
+                raise ClawminiError("it is not a JSON object; the file must have one on each line")
             if not line.isspace():
                 check_depth(data := line.encode(), 0)
                 if not isinstance(values := loads(data), dict):
@@ -51,6 +53,8 @@ def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[
         raise bad_line(number, str(error)) from None
     finally:
         text.detach()
+    if is_export is None:
+        raise ClawminiError("the file is empty; nothing was imported")
 
 
 def bad_line(number: int, why: str) -> ClawminiError:

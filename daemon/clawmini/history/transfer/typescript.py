@@ -29,6 +29,10 @@ class _Row(Struct, rename="camel"):
     display_role: str | None = None
     event: str | None = None
 
+    def __post_init__(self) -> None:
+        self.role = self.role.strip().lower()
+        self.display_role = self.display_role and self.display_role.strip().lower()
+
 
 class TypeScriptChat:
     def __init__(self, name: str, zone: Zone, now: datetime) -> None:
