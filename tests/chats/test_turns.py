@@ -151,7 +151,8 @@ def test_a_provider_s_word_on_retries_is_obeyed(world):
     assert world.send("two") == "reply 3"
     assert failures.delay(0, {"retry-after": "7"}, world.now) == 7
     assert failures.delay(0, {"retry-after": "Mon, 30 Mar 2026 13:07:09 GMT"}, world.now) == 9
-    assert failures.delay(1, {"retry-after": "3600"}, world.now) <= 1
+    world.provider.will(refuse(429, "come back in an hour", retry_after_ms="3600000"))
+    assert (bool(world.send("three").error), len(world.provider.requests)) == (True, 4)
 
 
 def test_nothing_is_retried_once_part_of_a_reply_was_shown(world, api):

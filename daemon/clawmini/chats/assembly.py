@@ -38,7 +38,9 @@ class Setup(NamedTuple):
 
     def build(self, said: Sequence[Message]) -> Request:
         prompt = [Message.saying("system", self.system_prompt)] if self.system_prompt else []
-        options = FORMATS[self.provider.api].options(self.model, self.tools)
+        options = FORMATS[self.provider.api].options(self.model, self.tools) | self.provider.options(
+            self.model
+        )
         return _READERS[self.provider.api].build(options, [*prompt, *said])
 
 
@@ -67,23 +69,19 @@ def sendable(items: list[Item], setup: Setup) -> list[Item]:
 
 
 def assemble(items: list[Item], setup: Setup) -> Request:
-    """Thinking is signed over all that came before it, so it is left out once any of that has changed."""
+    """A model's thinking goes back only to that model.
+
+    A signature covers all that came before it, so signed thinking is left out once any of that has changed.
+    """
     bare = setup.build([])
-    now = (
-        setup.provider.name,
-        setup.model,
-        setup.style,
-        stamping.system_digest(bare, undated=False),
-        bare.tools_digest,
-    )
+    now = (setup.style, stamping.system_digest(bare, undated=False), bare.tools_digest)
     said, unchanged = [], True
     for before, (_, message, record) in reversed(list(enumerate(items))):
         if message.role == "assistant":
-            then = tuple(
-                record[name] for name in ("provider", "model", "style", "system_digest", "tools_digest")
-            )
-            unchanged = unchanged and then == now and record["length"] == before
-            if not unchanged:
+            same_model = (record["provider"], record["model"]) == (setup.provider.name, setup.model)
+            then = (record["style"], record["system_digest"], record["tools_digest"])
+            unchanged = unchanged and same_model and then == now and record["length"] == before
+            if not same_model or (not unchanged and message.signatures):
                 parts = (part._replace(source=None) for part in message.parts if part.kind != "thinking")
                 message = message._replace(parts=tuple(parts))
         said.append(message)

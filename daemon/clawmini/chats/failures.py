@@ -8,19 +8,23 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 RETRIES = 2
+LONGEST_DELAY = 120.0  # as in OpenAI's SDK: asked to wait longer, it gives up
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|exceeds the maximum number of tokens|maximum prompt length"
+    r"|exceeds the maximum number of tokens|maximum (prompt|input) length|input too long"
+    r"|input tokens exceed|while limit is|max_new_tokens` must be"
 )
 _NO_TOOLS = re.compile(
     r"(not|n't) support (tool|function)|support tool use|tool.{0,40}(not supported|unsupported|requires --)"
-    r"|(unknown|unsupported|unrecognized) .{0,30}tools"
+    r"|(unknown|unsupported|unrecognized) .{0,30}tools|function calling is not enabled"
 )
 _SETUP = re.compile(
     r"api.?key|credit balance|billing|quota|max_tokens|(unknown|unsupported) parameter"
     r"|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
+    r"|usage limit|location is not supported|is not enabled"
 )
+_POLICY = re.compile(r"invalid_prompt|content.(filter|policy)|flagged")
 
 Meaning = Literal["too long", "no tools", "passing", "refused", "final"]
 
@@ -32,16 +36,17 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
         return "too long"
     if _NO_TOOLS.search(words):
         return "no tools"
+    if status in (200, 400, 403) and _POLICY.search(words):
+        return "refused"
     if hint == "true" or (hint != "false" and (status in (None, 200, 408, 409, 429) or (status or 0) >= 500)):
         return "passing"
-    for_content = status in (400, 422) or (status == 403 and "flagged" in words)
-    return "refused" if for_content and not _SETUP.search(words) else "final"
+    return "refused" if status in (400, 422) and not _SETUP.search(words) else "final"
 
 
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:
-    """Seconds before another try, as in the official SDKs: what the provider asks, up to a minute."""
+    """Seconds before another try, as in the official SDKs: what the provider asks, or else a backoff."""
     asked = _asked_delay(headers, now)
-    return asked if 0 < asked <= 60 else 0.5 * 2.0**attempt * random.uniform(0.75, 1)
+    return asked if asked > 0 else 0.5 * 2.0**attempt * random.uniform(0.75, 1)
 
 
 def _asked_delay(headers: Mapping[str, str], now: datetime) -> float:

@@ -14,6 +14,7 @@ from clawmini.history.database import Connection
 from clawmini.history.reminders import Reminder
 from clawmini.names import check_chat_name
 from clawmini.settings.model import Settings
+from clawmini.settings.zones import zone_for, zone_name
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF, style_named
 from clawmini.times import iso, parse_when
@@ -52,19 +53,18 @@ class Toolbox:
             return f"Error: there is no such tool. There are: {', '.join(offered)}."
         tool, action = _TOOLS[call.name]
         arguments, needed = arguments_of(call), tool.parameters["required"]
-        values = [(arguments or {}).get(name) for name in needed]
-        texts = [value for value in values if isinstance(value, str) and value.strip()]
-        if arguments is None or len(texts) < len(needed):
-            return (
-                f"Error: the arguments must be a JSON object with text for: {', '.join(needed) or 'nothing'}."
-            )
+        given = {name: (arguments or {}).get(name) for name in tool.parameters["properties"]}
+        texts = {name: value for name, value in given.items() if isinstance(value, str) and value.strip()}
+        if arguments is None or not texts.keys() >= set(needed):
+            return f"Error: the arguments must be a JSON object with text for: {', '.join(given)}."
         try:
-            return action(self, db, now, *texts)
+            return action(self, db, now, **texts)
         except ClawminiError as error:
             return f"Error: {error}."
 
-    def current_time(self, _: Connection, now: datetime) -> str:
-        return style_named("{weekday} {date} {at:%T} {zone} ({timezone})").stamp(Moment.of(now, self.zone))[0]
+    def current_time(self, _: Connection, now: datetime, timezone: str | None = None) -> str:
+        moment = Moment.of(now, zone_for(zone_name(timezone)) if timezone else self.zone)
+        return style_named("{weekday} {date} {at:%T} {zone} ({timezone})").stamp(moment)[0]
 
     def remind(self, db: Connection, now: datetime, when: str, text: str) -> str:
         due = reminder_time(when, now, self.zone)
@@ -93,14 +93,20 @@ class Toolbox:
 
 def _tool(action: Callable[..., str], description: str, **texts: str) -> tuple[Tool, Callable[..., str]]:
     properties = {name: {"type": "string", "description": about} for name, about in texts.items()}
-    schema = {"type": "object", "properties": properties, "required": list(texts)}
+    needed = [name for name, about in texts.items() if not about.startswith("Optional")]
+    schema = {"type": "object", "properties": properties, "required": needed}
     return Tool(action.__name__, description, schema), action
 
 
 _TOOLS = {
     tool.name: (tool, action)
     for tool, action in (
-        _tool(Toolbox.current_time, "Get the time now, which can be well past that of the last message."),
+        _tool(
+            Toolbox.current_time,
+            "Get the time now, which can be well past that of the last message.",
+            # Gemini has refused tools that take nothing.
+            timezone='Optional: a zone such as "Asia/Tokyo", in place of the user\'s.',
+        ),
         _tool(
             Toolbox.remind,
             "Have a reminder sent to this chat later.",

@@ -99,11 +99,12 @@ class Turn:
             if not exchange.error:
                 if exchange.reply.stop in _OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
-                if exchange.reply.stop == "refusal":
+                if exchange.reply.stop in ("refusal", "content_filter"):
                     raise await self._refused(f"{self.setup.provider.name} declined to answer")
                 return
             error = self._describe(exchange)
             meaning = failures.meaning_of(exchange.status, exchange.headers, exchange.error)
+            delay = failures.delay(retries, exchange.headers, self._road.clock())
             if shown:
                 raise ClawminiError(f"{error}; what came is kept", 502)
             if meaning == "too long" and self._leave_out(context.to_halve(self._items)):
@@ -112,8 +113,8 @@ class Turn:
                 self.setup = self.setup._replace(tools=())
                 self._items = assembly.sendable(self._items, self.setup)
                 self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
-            elif meaning == "passing" and retries < failures.RETRIES:
-                await asyncio.sleep(failures.delay(retries, exchange.headers, self._road.clock()))
+            elif meaning == "passing" and retries < failures.RETRIES and delay <= failures.LONGEST_DELAY:
+                await asyncio.sleep(delay)
                 retries += 1
             elif meaning in ("too long", "refused"):
                 raise await self._refused(error)

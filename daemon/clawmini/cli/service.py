@@ -6,6 +6,7 @@ Both restart a daemon that crashed, and leave alone one that was stopped.
 import os
 import re
 import sys
+import time
 import zlib
 from argparse import Namespace
 from typing import NamedTuple
@@ -141,12 +142,14 @@ def _install(context: Context) -> None:
     for line in _missing_in_a_service(context):
         note(f"warning: {line}")
     workspace.trust()
-    if os.path.exists(ours.path):
-        ours.do("uninstall")
+    is_replaced = os.path.exists(ours.path) and ours.do("uninstall") is None
     was_running = control.stop(workspace)
     os.makedirs(os.path.dirname(ours.path), exist_ok=True)
     write_file(ours.path, ours.text.encode())
-    if problem := ours.do("install"):
+    deadline = time.monotonic() + 10 * is_replaced  # launchd takes some seconds to let go of the old one
+    while (problem := ours.do("install")) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    if problem:
         os.unlink(ours.path)
         if was_running:
             control.running_daemon(context)

@@ -1,7 +1,7 @@
 """Stores messages, and reads back what a request needs of them."""
 
 import json
-import random
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class Draft(NamedTuple):
 
 
 def new_uid() -> str:
-    return random.randbytes(12).hex()
+    return os.urandom(12).hex()
 
 
 def storable(text: str) -> str:

@@ -6,6 +6,7 @@ the search index and the log's size.
 """
 
 import asyncio
+import errno
 import fcntl
 import os
 import sqlite3
@@ -27,10 +28,15 @@ _RETRY_SECONDS = 0.001
 
 
 def _sync_file(descriptor: int) -> None:
-    if sys.platform == "darwin":
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # there, fsync stops at the drive's cache
-    else:
+    if sys.platform != "darwin":
         os.fdatasync(descriptor)
+        return
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # there, fsync stops at the drive's cache
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.EINVAL):  # as on a network drive
+            raise
+        os.fsync(descriptor)
 
 
 class Store:

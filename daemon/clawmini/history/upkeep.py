@@ -22,6 +22,7 @@ class Upkeep:
     def __init__(self, path: str) -> None:
         self._path = path
         self._commits = 0
+        self._checkpointed: int | None = None
         self._stopping = False
         self._dirty = threading.Event()
         self._urgent = threading.Event()
@@ -56,12 +57,19 @@ class Upkeep:
                 if self._stopping:
                     return
 
+    def _checkpoint(self, db: database.Connection) -> None:
+        # Up to SQLite 3.51.2, a checkpoint of a log with nothing new can race with a commit, and lose pages.
+        if db.execute("PRAGMA data_version").fetchone()[0] == self._checkpointed:
+            return
+        _, frames, moved = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        # Under steady writes the log is never found empty, so it needs a moment without them.
+        if moved == frames >= _FRAMES_TO_RESTART:
+            db.execute("PRAGMA wal_checkpoint(RESTART)")
+        self._checkpointed = db.execute("PRAGMA data_version").fetchone()[0]
+
     def _round(self, db: database.Connection) -> None:
         try:
-            _, frames, moved = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-            # Under steady writes the log is never found empty, so it needs a moment without them.
-            if moved == frames >= _FRAMES_TO_RESTART:
-                db.execute("PRAGMA wal_checkpoint(RESTART)")
+            self._checkpoint(db)
             while not self._stopping and search.index_some(db):
                 time.sleep(database.YIELD_SECONDS)
         except sqlite3.Error as error:

@@ -19,7 +19,7 @@ def kept_port(workspace: Workspace) -> int | None:
 def listen(workspace: Workspace, wanted: int | None) -> socket.socket:
     """A kept port that is taken is an error, as clients would go on sending their keys there."""
     fixed = wanted or kept_port(workspace)
-    for port in [fixed] if fixed else random.sample(_CHOICES, 100):
+    for port in [fixed] if fixed else random.SystemRandom().sample(_CHOICES, 100):
         try:
             listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         except OSError as error:

@@ -86,7 +86,7 @@ def key_of(message: Message) -> bytes:
 
 
 def link_of(message: Message, key: bytes) -> bytes:
-    signatures = [part.id for part in message.of_kind("thinking") if part.id]
+    signatures = message.signatures
     return xxh3_64_digest(key + digest(*signatures)) if signatures else key
 
 

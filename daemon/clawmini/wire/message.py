@@ -29,6 +29,10 @@ class Message(NamedTuple):
         return [part for part in self.parts if part.kind == kind]
 
     @property
+    def signatures(self) -> list[str]:
+        return [part.id for part in self.parts if part.kind == "thinking" and part.id]
+
+    @property
     def text(self) -> str:
         kind = "result" if self.role == "tool" else "text"
         return "\n\n".join([part.text for part in self.parts if part.kind == kind and part.text])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 from clawmini.wire.format import Format, bearer, openai_error
 from clawmini.wire.message import (
@@ -31,9 +32,10 @@ def read(items: list[Json]) -> Message:
     parts = read_content(item.get("content") or item.get("refusal") or item.get("content"))
     if thinking := string(item.get("reasoning_content")):
         parts.append(Part("thinking", thinking, source={"reasoning_content": thinking}))
-    # OpenRouter carries Claude's signed thinking here.
-    for detail in tables(item.get("reasoning_details")):
-        parts.append(Part("thinking", string(detail.get("text")), id=string(detail.get("signature"))))
+    # OpenRouter carries Claude's and Gemini's signed thinking here.
+    if details := tables(item.get("reasoning_details")):
+        signatures = "".join(string(detail.get("signature")) for detail in details)
+        parts.append(Part("thinking", id=signatures, source={"reasoning_details": details}))
     for call in tables(item.get("tool_calls")):
         function = table(call.get("function"))
         arguments, name = string(function.get("arguments")), string(function.get("name"))
@@ -47,9 +49,8 @@ def write(message: Message) -> list[Json]:
         item["tool_call_id"] = result.id
     if calls := message.of_kind("call"):
         item["tool_calls"] = [_write_call(call) for call in calls]
-        # DeepSeek wants its reasoning back within a tool round, and others refuse it elsewhere.
-        for thinking in message.of_kind("thinking"):
-            item |= thinking.source or {}
+    for thinking in message.of_kind("thinking"):  # DeepSeek and OpenRouter want it back
+        item |= thinking.source or {}
     return [item]
 
 
@@ -66,19 +67,32 @@ def options(model: str, tools: Sequence[Tool]) -> Json:
     return request
 
 
+def _joined(fragments: list[Json]) -> Json:
+    whole = {name: value for fragment in fragments for name, value in fragment.items() if value is not None}
+    texts = (name for name in ("text", "summary") if name in whole)
+    return whole | {name: "".join(string(fragment.get(name)) for fragment in fragments) for name in texts}
+
+
 class ChatReply(Reply):
     def __init__(self) -> None:
         super().__init__()
         self._message: Json = {"role": "assistant", "content": None}
         self._texts: dict[str, list[str]] = defaultdict(list)
-        self._calls: dict[object, tuple[Json, list[str]]] = {}
+        self._details: list[Json] = []
+        self._calls: list[tuple[Json, list[str]]] = []
+        self._open_calls: dict[int | None, tuple[Json, list[str]]] = {}
 
     def items(self) -> list[Json]:
         message = self._message | {field: "".join(pieces) for field, pieces in self._texts.items()}
+        if self._details:
+            runs = groupby(
+                self._details, lambda detail: (detail.get("index"), detail.get("type"), detail.get("id"))
+            )
+            message["reasoning_details"] = [_joined(list(fragments)) for _, fragments in runs]
         if self._calls:
             message["tool_calls"] = [
                 call | {"function": {"name": call["function"].get("name"), "arguments": "".join(pieces)}}
-                for call, pieces in self._calls.values()
+                for call, pieces in self._calls
             ]
         return [message]
 
@@ -90,6 +104,8 @@ class ChatReply(Reply):
                 self._texts[field].append(piece)
                 if field in ("content", "refusal"):
                     self.fresh.append(piece)
+        if "reasoning_details" in delta:
+            self._details += tables(delta["reasoning_details"])
         if "tool_calls" in delta:
             for piece in tables(delta["tool_calls"]):
                 self._on_call(piece)
@@ -97,8 +113,11 @@ class ChatReply(Reply):
     def _on_call(self, piece: Json) -> None:
         self.begun = True
         index, function = count(piece.pop("index", None)), table(piece.get("function"))
-        slot = string(piece.get("id")) if index is None else index  # Gemini numbers no calls
-        call, arguments = self._calls.setdefault(slot, (piece | {"function": function}, []))
+        call, arguments = self._open_calls.get(index, ({}, []))
+        # Gemini gives its calls no index, or the same one, so a new id starts a new call too.
+        if not call or (piece.get("id") and call.get("id") not in (None, "", piece["id"])):
+            call, arguments = self._open_calls[index] = (piece | {"function": function}, [])
+            self._calls.append((call, arguments))
         call["id"] = call.get("id") or piece.get("id")
         arguments.append(string(function.get("arguments")))
 
@@ -121,6 +140,8 @@ class ChatReply(Reply):
             if not choice.get("index"):
                 if stop := choice.get("finish_reason"):
                     self.stop, self.complete = string(stop), True
+                    if stop == "error":  # OpenRouter's, for a model that failed midway
+                        self.error = string(table(choice.get("error")).get("message")) or "the model failed"
                 return choice
         return {}
 

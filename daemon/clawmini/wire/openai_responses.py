@@ -29,7 +29,13 @@ def read(items: list[Json]) -> Message:
 def _read_item(item: Json) -> tuple[str, list[Part]]:
     kind = string(item.get("type"))
     if "role" in item:
-        return role_of(item), read_content(item.get("content"))
+        parts = read_content(item.get("content"))
+        if "phase" in item:  # whether a reply is commentary or the answer; the model wants it back
+            parts = [
+                part._replace(source={"phase": item["phase"]}) if part.kind == "text" else part
+                for part in parts
+            ]
+        return role_of(item), parts
     if kind.endswith("_output"):
         return "tool", [read_result(item.get("call_id"), item.get("output"))]
     if "call_id" in item:
@@ -49,7 +55,10 @@ def _read_item(item: Json) -> tuple[str, list[Part]]:
 def write(message: Message) -> list[Json]:
     if results := message.of_kind("result"):
         return [{"type": "function_call_output", "call_id": r.id, "output": r.text} for r in results]
-    said = [{"type": "message", "role": message.role, "content": message.text}] if message.text else []
+    phase = next((part.source for part in reversed(message.of_kind("text")) if part.source), {})
+    said = (
+        [{"type": "message", "role": message.role, "content": message.text} | phase] if message.text else []
+    )
     return said + [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": valid_arguments(call)}
         for call in message.of_kind("call")
@@ -103,7 +112,10 @@ class ResponsesReply(Reply):
         if output := tables(response.get("output")):
             self._items, self._open_text = output, []
         self.complete = True
-        self.error = string(table(response.get("error")).get("message")) or None
+        error = table(response.get("error"))
+        self.error = (
+            ": ".join(filter(None, (string(error.get("code")), string(error.get("message"))))) or None
+        )
         self.response_id = string(response.get("id")) or self.response_id
         self.stop = string(table(response.get("incomplete_details")).get("reason") or response.get("status"))
         usage = table(response.get("usage"))

@@ -85,6 +85,9 @@ def error_in(body: bytes) -> str:
     error = value.get("error")
     found = (table(error).get("message"), error, value.get("message"), value.get("detail"))
     message = next(filter(None, map(string, found)), "")
+    # OpenRouter wraps the error of the provider behind it.
+    if raw := string(table(table(error).get("metadata")).get("raw")):
+        message += f": {raw}"
     if not message and body.lstrip().startswith(b"<"):
         return "a web page in place of a reply; check baseUrl"
     return " ".join((message or body[:2000].decode(errors="replace"))[:2000].split()) or "an empty reply"

@@ -47,15 +47,18 @@ def import_lines(
         db.execute("PRAGMA synchronous = FULL")
         with transaction(db):
             db.execute("""
-                UPDATE chats SET active_at = max(coalesce(chats.active_at, ''), new.active_at)
-                FROM new_chats AS new WHERE new.id = chats.id
+                UPDATE chats SET active_at = max(
+                    coalesce(active_at, ''), (SELECT active_at FROM new_chats WHERE id = chats.id)
+                ) WHERE id IN (SELECT id FROM new_chats)
             """)
             importing.show(db)
     return Imported(added, known)
 
 
 def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress) -> None:
-    db.execute("CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, client, session, id)")
+    db.execute(
+        "CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, client, session, id INTEGER UNIQUE)"
+    )
     for table, columns in _COLUMNS.items():
         rest = ", ".join(columns[1:])
         db.execute(f"CREATE TEMP TABLE new_{table} (line, id INTEGER PRIMARY KEY, {rest})")
