@@ -30,6 +30,7 @@ CREATE TABLE messages (
     partial INTEGER NOT NULL DEFAULT 0, -- of a reply: it was cut short
     key BLOB,           -- a digest of what a client keeps when it sends the message again
     chain BLOB,         -- a digest of the conversation up to here
+    item_id TEXT,       -- of a reply: the provider's id for it, by which a client can refer to it
     attachments INTEGER NOT NULL DEFAULT 0,
     api TEXT,           -- the format of wire
     tool_calls TEXT,    -- JSON: [{"name": ..., "arguments": ...}]
@@ -40,6 +41,7 @@ CREATE INDEX messages_by_chat ON messages (chat_id);
 CREATE INDEX messages_by_time ON messages (coalesce(created_at, stored_at));
 CREATE INDEX messages_by_key ON messages (key) WHERE key IS NOT NULL;
 CREATE INDEX messages_by_chain ON messages (chain) WHERE chain IS NOT NULL;
+CREATE INDEX messages_by_item ON messages (item_id) WHERE item_id IS NOT NULL;
 
 CREATE TRIGGER messages_never_change BEFORE UPDATE ON messages
 BEGIN
@@ -49,7 +51,7 @@ END;
 -- Why a message is left out of later requests.
 CREATE TABLE marks (
     message_id INTEGER NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
-    mark TEXT NOT NULL CHECK (mark IN ('refused', 'quiet', 'cut')), -- cut: so is all before it
+    mark TEXT NOT NULL CHECK (mark IN ('refused', 'unanswered', 'quiet', 'cut')), -- cut: and all before
     PRIMARY KEY (message_id, mark)
 ) WITHOUT ROWID;
 
@@ -128,7 +130,8 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_job ON runs (job);
 
--- Messages that wait to be delivered: reminders, and what chats send to each other.
+-- Messages that wait to be delivered: reminders, what chats send to each other, and a person's while its
+-- chat is busy.
 CREATE TABLE reminders (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT NOT NULL,

@@ -77,6 +77,25 @@ def test_a_subagent_that_fails_says_so_to_its_parent(world):
     )
 
 
+def test_the_parent_hears_of_a_subagent_that_was_killed(idle):
+    def answer(request):
+        if request.texts[0].endswith("count the stars"):
+            return slow
+        return (
+            say("ok")
+            if len(request.messages) > 1
+            else say(calls=[("spawn_subagent", {"task": "count the stars"})])
+        )
+
+    slow, idle.provider.usual = Pause(say("never")), answer
+    idle.cli("send", "go")
+    assert slow.reached.wait(10)
+    idle.kill()
+    idle.cli("up")
+    (result,) = until(lambda: idle.column("SELECT content FROM messages WHERE kind = 'result'"))
+    assert result.endswith("It was interrupted.")
+
+
 def test_a_model_that_never_stops_calling_tools_is_stopped(world):
     world.provider.usual = lambda request: say(calls=[("current_time", {})])
     assert f"after {ROUNDS} rounds" in world.send("go").error
@@ -94,8 +113,8 @@ def test_a_model_that_never_stops_calling_tools_is_stopped(world):
 def test_chats_cannot_wake_each_other_without_end(world, call):
     world.provider.usual = lambda r: say("ok") if r.messages[-1]["role"] == "tool" else say(calls=[call] * 12)
     world.send("go")
-    # Each subagent's result is a turn too, one level further down.
-    turns = 1 + 2 * (8 + 16 + 8 + 16) if call[0] == "spawn_subagent" else 1 + 8 + 16 + 16
+    # A subagent starts none itself, but its result is a turn that can.
+    turns = 1 + 2 * (8 + 8) if call[0] == "spawn_subagent" else 1 + 8 + 16 + 16
     until(lambda: len(world.provider.requests) >= 2 * turns and not world.sql("SELECT 1 FROM reminders"), 60)
     world.stop()
     assert len(world.provider.requests) == 2 * turns

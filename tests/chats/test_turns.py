@@ -110,6 +110,25 @@ def test_turns_of_one_chat_run_in_order_and_other_chats_do_not_wait(world):
     assert contents == [stamped("09:07", "one"), "first reply", stamped("09:07", "two")]
 
 
+def test_a_message_that_waits_its_turn_outlives_a_kill_with_its_own_time(idle):
+    slow = idle.provider.will(Pause(say("never")))
+    idle.cli("up")
+    connections = [idle.open("-/send", {"text": "one"})]
+    assert slow.reached.wait(10)
+    connections.append(idle.open("-/send", {"text": "two"}))
+    arrived = until(lambda: idle.column("SELECT due_at FROM reminders"))
+    idle.kill()
+    idle.cli("up")
+    until(lambda: idle.outcomes() == ["interrupted", "ok"])
+    assert idle.column("SELECT created_at FROM history WHERE content = 'two'") == arrived
+
+
+def test_an_unanswered_message_does_not_stop_a_model_that_wants_turns_to_alternate(world):
+    world.provider.will(refuse(404, "gone"), refuse(500, "Conversation roles must alternate user/assistant"))
+    world.send("one")
+    assert (world.send("two"), world.provider.last.texts) == ("reply 3", [stamped("09:07", "two")])
+
+
 def test_a_message_that_is_given_up_while_it_waits_is_still_stored(world):
     slow = world.provider.will(Pause(say("slow")))
     first = world.open("-/send", {"text": "one"})

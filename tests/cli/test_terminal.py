@@ -39,11 +39,11 @@ def test_commands_call_no_provider_and_other_slashes_are_messages(world, termina
 
 
 def test_editing_pasting_and_markdown(world, terminal):
-    world.provider.will(say("[2026-03-30 09:", "07 EDT] **cob", "alt** \x1b]0;x\x07"))
+    world.provider.will(say("[2026-03-30 09:", "07 EDT] **cob", "alt** Vec<String> \x1b]0;x\x07"))
     terminal.type("orld\x01w\x05 \x1b[200~one\ntwo\x1b[201~")
     terminal.expect_exact("\x1b[1mcobalt")
     assert "09:07 EDT" not in terminal.before
-    terminal.expect_exact("\\x1b]0;x")
+    terminal.expect_exact("Vec<String> \\x1b]0;x")
     assert world.said() == ["world one\ntwo"]
 
 
@@ -67,3 +67,11 @@ def test_the_reply_to_a_reminder_appears_while_a_line_is_being_typed(world, term
     terminal.expect_exact("Tea is ready.")
     terminal.type("ne")
     until(lambda: world.said() == ["half a line"])
+
+
+def test_a_reminder_appears_even_if_the_model_fails(world, terminal):
+    terminal.expect_exact("\x1b[?2004h")
+    world.provider.will(refuse(404, "gone"))
+    world.cli("remind", "now", "take the pills")
+    terminal.expect_exact("Reminder: take the pills")
+    terminal.expect_exact("No reply")

@@ -180,12 +180,22 @@ def test_a_reply_that_the_client_cut_elsewhere_costs_no_stamp(world):
     client = Client(world, stream=True)
     slow = world.provider.will(Pause(say("one ", "two ", "three"), after="two"))
     connection = world.open(client.path, client.body([user("count")]))
-    assert slow.reached.wait(10)
+    with connection.getresponse() as response:
+        while b"two" not in response.readline():
+            pass
     connection.close()
+    assert slow.hung_up.wait(10)
     until(lambda: world.outcomes() == ["cancelled"])
     world.later(hours=1)
     client.post([user("count"), assistant("one"), user("stop")])
     assert world.provider.last.texts == [stamped("09:07", "count"), stamped("10:07", "stop")]
+
+
+def test_an_opening_that_got_no_reply_is_not_that_of_a_stranger_that_did(world):
+    world.provider.will(refuse(500, "oops"))
+    Client(world).post([user("hello")])
+    Client(world).ask([user("hello"), assistant("Hi."), user("more")])
+    assert world.provider.last.texts == ["hello", stamped("09:07", "more")]
 
 
 def test_a_client_that_wraps_only_its_newest_message_keeps_its_stamps(world):

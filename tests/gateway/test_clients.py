@@ -121,6 +121,8 @@ def test_aider(world):
     assert seen == [stamped("09:07", "rename f"), stamped("09:08", "yes"), stamped("09:09", "yes" + rules)]
     assert world.said() == ["rename f", "yes", "yes"]
     assert world.column("SELECT name FROM chats ORDER BY id") == ["aider/rename-f", "aider/side-requests"]
+    world.cli("chats", "delete", "aider/rename-f", "--yes")
+    assert b"a diff" not in world.bytes_on_disk()
 
 
 def test_replies_that_come_back_rewritten_are_still_ours(world):
@@ -132,4 +134,30 @@ def test_replies_that_come_back_rewritten_are_still_ours(world):
     client.say(client.tool_result("x"))
     client.history[-1] = assistant([text("Done.")])
     client.say("two")
+    assert world.sql("SELECT count(*), count(created_at) FROM history") == [(6, 6)]
+
+
+def test_a_person_who_types_what_a_client_would_is_still_a_person(world):
+    typed = [
+        "Generate a title for this conversation please",
+        "I committed the changes with git hash abc123, now what?",
+        "<path>/usr/bin is missing, why?",
+        "<system-reminder> what does this tag mean?",
+        "What did we do so far?",
+        "Translate this.\n\nReply in English.\nBonjour",
+    ]
+    client = Client(world)
+    assert [client.say(words)[-1] for words in typed] == [stamped("09:07", words) for words in typed]
+    assert world.said() == typed
+
+
+def test_replies_that_come_back_as_references_or_without_their_parroted_stamp(world):
+    client = Client(world, "openai-responses")
+    world.provider.will(say("a", id="1"), say(stamped("09:07", "b")))
+    client.say("one")
+    client.history[-1] = {"type": "item_reference", "id": "msg_1"}
+    client.say("two")
+    client.history[-1] = assistant("b")
+    world.restart()
+    assert client.say("three") == [stamped("09:07", words) for words in ("one", "two", "three")]
     assert world.sql("SELECT count(*), count(created_at) FROM history") == [(6, 6)]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from clawmini.errors import ClawminiError
 from clawmini.history import database, layouts, migrate
 from clawmini.resources import migration_files
+from clawmini.server import daemon
 from tests.support.client import Client, system, user
 from tests.support.provider import Pause
 from tests.support.replies import say
@@ -73,6 +74,14 @@ def test_a_lock_that_is_never_freed_is_a_clear_error(world, monkeypatch):
         writer.execute("BEGIN IMMEDIATE")
         assert "another program has kept it locked" in world.send("hi").error
     assert world.provider.requests == []
+
+
+def test_nothing_is_written_to_a_database_that_was_deleted(idle, monkeypatch):
+    monkeypatch.setattr(daemon, "TICK_SECONDS", 1000)  # or it leaves before it is asked
+    assert idle.start().http("-/chats").status == 200
+    os.unlink(idle.workspace.database)
+    assert "was deleted or replaced" in idle.send("hi").error
+    assert idle.provider.requests == []
 
 
 def test_a_database_from_a_newer_version_is_refused_untouched(idle):

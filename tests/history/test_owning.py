@@ -66,6 +66,18 @@ def test_a_typescript_chat_is_imported_once_and_goes_on(world, tmp_path, newline
     assert [row["id"] for row in world.objects("history", "--search", "cafe")] == [1]
 
 
+def test_an_import_never_mixes_with_another_conversation_and_can_be_topped_up(world, tmp_path):
+    world.send("today")
+    assert (
+        '"default-imported"' in world.cli("import", write_lines(tmp_path / "a.jsonl", TYPESCRIPT[:3])).stderr
+    )
+    assert world.cli("import", write_lines(tmp_path / "a.jsonl", TYPESCRIPT)).stderr == ""
+    assert world.sql("SELECT chat, count(*) FROM history GROUP BY chat") == [
+        ("default", 2),
+        ("default-imported", 7),
+    ]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -143,6 +143,7 @@ def test_a_failed_job_shows_in_status_and_runs_again(lab):
     assert "failed job       j: openai-chat answered 404: no such thing" in lab.cli("status").stdout
     assert lab.objects("jobs")[0]["outcome"] == "failed"
     lab.jump("09:00", runs=2)
+    assert lab.provider.last.texts == [stamped("09:00", "go")]  # the failed one does not pile up
     assert "failed" not in lab.cli("status").stdout.replace(str(lab.root), "")
 
 
@@ -186,6 +187,26 @@ def test_a_reminder_arrives_once_however_late_and_can_be_cancelled(lab):
     assert lab.provider.last.texts == [
         stamped("22:10", "Reminder (was due Mon 2026-03-30 11:00 EDT): call back")
     ]
+
+
+@pytest.mark.parametrize(
+    ("words", "due", "text"),
+    [
+        ("tomorrow 17:00 call back", "03-31T21:00", "call back"),
+        ("in 1h 30m tea", "03-30T14:37", "tea"),
+        ("20m 2 eggs", "03-30T13:27", "2 eggs"),
+    ],
+)
+def test_a_reminders_time_needs_no_quotes(world, words, due, text):
+    world.cli("remind", *words.split())
+    assert world.sql("SELECT substr(due_at, 6, 11), text FROM reminders") == [(due, text)]
+
+
+def test_after_an_opt_out_a_late_reminder_tells_no_time(world):
+    world.configure(timestampPrefix=False).cli("remind", "1m", "tea")
+    world.later(hours=1)
+    world.tick()
+    assert until(lambda: world.provider.requests)[0].texts == ["Reminder (was due earlier): tea"]
 
 
 def test_a_job_and_a_reminder_on_the_real_clock_through_a_real_daemon(idle):

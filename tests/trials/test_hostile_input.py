@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
-from clawmini.gateway.clients import HABITS
+from clawmini.gateway.clients import ANY_CLIENT
 from clawmini.history import database
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
@@ -193,12 +193,12 @@ def test_what_a_reader_remembers_changes_nothing(fuzz, name):
 
     @fuzz(items, st.lists(st.tuples(st.integers(1, 12), items, st.booleans()), max_size=4))
     def _(messages, changes):
-        reader = Reader(wire, HABITS)
+        reader = Reader(wire, ANY_CLIENT)
         for keep, more, prompt_first in changes:
             messages, prompt = messages[:keep] + more, {"system": "s", "instructions": "s"}
             listed = {wire.messages_field: messages}
             body = json.dumps(prompt | listed if prompt_first else listed | prompt).encode()
-            remembered, fresh = reader.read(body), Reader(wire, HABITS).read(body)
+            remembered, fresh = reader.read(body), Reader(wire, ANY_CLIENT).read(body)
             assert (remembered.spans, remembered.entries) == (fresh.spans, fresh.entries)
 
 

@@ -7,15 +7,17 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from weakref import WeakValueDictionary
 
 from clawmini.chats.assembly import Setup
 from clawmini.chats.tools import Toolbox
 from clawmini.chats.turn import Outcome, Tell, Turn, own_draft
 from clawmini.errors import ClawminiError
-from clawmini.history import chats, messages
+from clawmini.history import chats, messages, reminders
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row
+from clawmini.history.reminders import Reminder
 from clawmini.names import check_chat_name, check_text
 from clawmini.providers.road import Road
 from clawmini.settings.keys import key_for
@@ -38,6 +40,7 @@ class Arrival:
     tell: Tell = lambda kind, text: None
     claim: Callable[[Connection], bool] = lambda db: True
     """Runs in the transaction that stores the message. If it gives False, nothing happens."""
+    at: datetime | None = None  # when it came, if that is not now
     stored: bool = False
     given_up: bool = False
 
@@ -54,8 +57,8 @@ class Desk:
         """If the caller is cancelled, the provider call stops, but the message is still stored."""
         check_chat_name(arrival.chat)
         check_text(arrival.text)
-        zone = zone_for(self._settings.current().timezone)
-        turn = self._turns[arrival] = asyncio.create_task(self._take_turn(arrival, self._road.clock(), zone))
+        at, zone = arrival.at or self._road.clock(), zone_for(self._settings.current().timezone)
+        turn = self._turns[arrival] = asyncio.create_task(self._take_turn(arrival, at, zone))
         turn.add_done_callback(lambda _: self._forget(arrival))
         try:
             return await asyncio.shield(turn)
@@ -80,27 +83,48 @@ class Desk:
         self.after_turn()
 
     async def _take_turn(self, arrival: Arrival, at: datetime, zone: Zone) -> Outcome | None:
-        store = self._road.store
-        async with self._locks.setdefault(arrival.chat, asyncio.Lock()):
+        store, lock = self._road.store, self._locks.setdefault(arrival.chat, asyncio.Lock())
+        if lock.locked() and arrival.kind == "message" and not arrival.at:
+            # Its row must come after the reply that is under way. Until then it waits where a kill spares it.
+            parked = Reminder("message", arrival.chat, iso(at), arrival.text)
+            parked = await store.write(lambda db: reminders.add(db, parked))
+            arrival.claim = lambda db: reminders.take(db, parked.id)
+        async with lock:
             stored = await store.write(lambda db: self._store(db, arrival, at, zone))
             if stored is None or arrival.given_up:
                 return None
             arrival.stored = True
-            settings = self._settings.current()
             try:
-                setup = Setup.of(settings, arrival.model)
-                key = key_for(self._workspace, setup.provider)
-            except ClawminiError:
+                return await self._answer(arrival, *stored, zone)
+            except ClawminiError as failure:
+                await store.write(partial(self._note_failure, arrival, *stored, failure, zone))
                 await store.sync()
                 raise
-            model = (setup.provider.base_url, setup.model)
-            setup = setup._replace(tools=()) if model in self._toolless else setup
-            toolbox = Toolbox(arrival.chat, arrival.depth, zone, tells_time=setup.style != OFF)
-            turn = Turn(self._road, *stored, setup, key, toolbox, arrival.tell)
-            outcome = await turn.run(settings.context_tokens)
-            if setup.tools and not turn.setup.tools:
-                self._toolless.add(model)
-            return outcome
+
+    async def _answer(self, arrival: Arrival, chat_id: int, opening: Row, zone: Zone) -> Outcome:
+        settings = self._settings.current()
+        setup = Setup.of(settings, arrival.model)
+        key, model = key_for(self._workspace, setup.provider), (setup.provider.base_url, setup.model)
+        setup = setup._replace(tools=()) if model in self._toolless else setup
+        toolbox = Toolbox(
+            arrival.chat, arrival.depth, zone, setup.style != OFF, is_subagent=arrival.kind == "task"
+        )
+        turn = Turn(self._road, chat_id, opening, setup, key, toolbox, arrival.tell)
+        outcome = await turn.run(settings.context_tokens)
+        if setup.tools and not turn.setup.tools:
+            self._toolless.add(model)
+        return outcome
+
+    def _note_failure(
+        self, arrival: Arrival, chat_id: int, opening: Row, failure: ClawminiError, zone: Zone, db: Connection
+    ) -> None:
+        last_id = messages.last_id(db, chat_id)
+        if arrival.kind == "job" and last_id == opening.id:  # it comes again, and must not pile up meanwhile
+            messages.mark(db, [opening.id], "unanswered")
+        elif arrival.kind == "reminder" and last_id:  # the person must get it even if the model does not
+            moment = Moment.of(self._road.clock(), zone)
+            note = Message.saying("system", f"{arrival.text}\n(No reply: {failure})")
+            messages.add(db, chat_id, own_draft(note, moment, "log", last_id), moment.at)
 
     def _store(self, db: Connection, arrival: Arrival, at: datetime, zone: Zone) -> tuple[int, Row] | None:
         if not arrival.claim(db):

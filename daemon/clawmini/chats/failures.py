@@ -26,7 +26,7 @@ _SETUP = re.compile(
 )
 _POLICY = re.compile(r"invalid_prompt|content.(filter|policy)|flagged")
 
-Meaning = Literal["too long", "no tools", "passing", "refused", "final"]
+Meaning = Literal["too long", "no tools", "must alternate", "passing", "refused", "final"]
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
@@ -36,6 +36,8 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
         return "too long"
     if _NO_TOOLS.search(words):
         return "no tools"
+    if "must alternate" in words:  # the chat templates of Gemma and Mistral
+        return "must alternate"
     if status in (200, 400, 403) and _POLICY.search(words):
         return "refused"
     if hint == "true" or (hint != "false" and (status in (None, 200, 408, 409, 429) or (status or 0) >= 500)):

@@ -45,6 +45,7 @@ class Toolbox:
     depth: int
     zone: Zone
     tells_time: bool
+    is_subagent: bool
     woken: int = 0
 
     def run(self, db: Connection, call: Part, offered: list[str], now: datetime) -> str:
@@ -80,6 +81,10 @@ class Toolbox:
         return "Sent. Its answer stays in that chat."
 
     def spawn_subagent(self, db: Connection, now: datetime, task: str) -> str:
+        if (
+            self.is_subagent
+        ):  # its own result goes up when this turn ends, and so could not wait for another's
+            raise ClawminiError("a subagent cannot start another; do the task yourself")
         child = f"{self.chat[:70]}.subagent-{reminders.next_number(db)}"
         self._wake(db, Reminder("task", chats.free_name(db, child), iso(now), task, reply_to=self.chat))
         return "Started. The result will come as a new message, so end this turn."

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 from clawmini.chats import assembly, context, failures
@@ -109,6 +110,8 @@ class Turn:
                 raise ClawminiError(f"{error}; what came is kept", 502)
             if meaning == "too long" and self._leave_out(context.to_halve(self._items)):
                 continue
+            if meaning == "must alternate" and await self._leave_out_unanswered():
+                continue
             if meaning == "no tools" and self.setup.tools:
                 self.setup = self.setup._replace(tools=())
                 self._items = assembly.sendable(self._items, self.setup)
@@ -191,6 +194,15 @@ class Turn:
         if count:
             self._cut_at, self._items = self._items[count - 1].row.id, self._items[count:]
         return bool(count)
+
+    async def _leave_out_unanswered(self) -> bool:
+        pairs = pairwise(self._items)
+        ids = {item.row.id for item, then in pairs if item.message.role == then.message.role == "user"}
+        if ids:
+            await self._road.store.write(lambda db: messages.mark(db, ids, "unanswered"))
+            self._items = [item for item in self._items if item.row.id not in ids]
+            self._tell("notice", "this model takes one message a turn, so unanswered ones are left out")
+        return bool(ids)
 
     def _describe(self, exchange: Exchange) -> str:
         provider, status = self.setup.provider, exchange.status

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
+from math import inf
 from typing import Any
 
 # All of C0 but tab and newline, DEL, C1, and the marks that reorder text.
@@ -49,6 +50,7 @@ def show_json(line: str) -> None:
 
 
 def show_object(values: Mapping[str, Any]) -> None:
+    values = {name: str(value) if value in (inf, -inf) else value for name, value in values.items()}
     show_json(json.dumps(values, ensure_ascii=False, default=bytes.hex))
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 from argparse import Namespace
 
+from markdown_it import MarkdownIt
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import in_terminal
 from prompt_toolkit.key_binding import KeyBindings
@@ -31,6 +32,7 @@ _HELP = """\
 /quit        leave, as Ctrl-D does
 Enter sends, Alt-Enter adds a line, and Ctrl-C stops a reply. Any other line is a message."""
 _EARLIER_MESSAGES = 6
+_PARSER = MarkdownIt("js-default", {"html": False})  # rich's own drops whatever looks like HTML
 
 
 def chat(arguments: Namespace) -> None:
@@ -45,7 +47,9 @@ def chat(arguments: Namespace) -> None:
 
 
 def _markdown(text: str) -> Markdown:
-    return Markdown(inert(text), hyperlinks=False)
+    markdown = Markdown("", hyperlinks=False)
+    markdown.parsed = _PARSER.parse(inert(text))
+    return markdown
 
 
 class _Terminal:
@@ -62,7 +66,7 @@ class _Terminal:
         while True:
             try:
                 line = asyncio.run(self._read_line())
-                if line.strip() in ("/quit", "/exit"):
+                if line.strip().lower() in ("/quit", "/exit"):
                     return
                 self._obey(line)
             except KeyboardInterrupt:
@@ -73,9 +77,9 @@ class _Terminal:
                 self._say(f"error: {one_line(str(error))}", "red")
 
     def _obey(self, line: str) -> None:
-        if line.strip() == "/help":
+        if line.strip().lower() == "/help":
             self._say(_HELP)
-        elif new := re.fullmatch(r"/new(?: +(\S+))?", line.strip()):
+        elif new := re.fullmatch(r"(?i)/new(?: +(.+))?", line.strip()):
             self._open(check_chat_name(new[1]) if new[1] else chats.free_name(self._db, "chat"))
         elif line.strip():
             self._send(line)

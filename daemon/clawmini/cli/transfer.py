@@ -34,11 +34,13 @@ def import_file(arguments: Namespace) -> None:
         context.database(write=True) as db,
     ):
         try:
-            added, known = import_lines(
+            added, known, renamed = import_lines(
                 db, context.workspace.database, read_lines(file, typescript), rename, progress
             )
         finally:
             progress.clear()
+    for wanted, name in renamed.items():
+        note(f'"{wanted}" is another conversation here, so this one is "{name}"')
     show(f"Imported {added:,} message(s)" + (f"; {known:,} were there already" if known else ""))
 
 

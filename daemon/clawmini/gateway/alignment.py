@@ -23,7 +23,6 @@ from clawmini.history.messages import Row
 
 _MOST_ANCHORS = 3 * candidates.MOST
 _TELLING_CHARACTERS = 200  # so much text does not come twice by chance
-_UNFINISHED = ("running", "cut", "cancelled", "interrupted")
 
 
 class Alignment(NamedTuple):
@@ -146,11 +145,7 @@ class Aligner:
         if self.dialogue.entries[here].identified:
             return True
         if found == 1:
-            # An opening that got no whole reply has no neighbour to vouch for it.
-            unanswered = anchor.outcome in _UNFINISHED or (
-                anchor.outcome == "failed" and anchor.started_at > self.recently
-            )
-            return here == 0 and unanswered and self.dialogue.entries[0].role == "user"
+            return here == 0 and self._is_unanswered_opening(anchor)
         if None not in rows[:here]:
             return True
         # Turns that we never saw come first. Is it ours, changed, or a stranger that ends as ours did?
@@ -161,3 +156,12 @@ class Aligner:
         replaced = [row for row in thread.rows if row.id < anchor.id and row.id not in kept]
         only_preamble_changed = bool(replaced) and not any(row.timed for row in replaced)
         return 2 * known > len(replies) or text >= _TELLING_CHARACTERS or only_preamble_changed
+
+    def _is_unanswered_opening(self, anchor: Candidate) -> bool:
+        """A first message has no neighbour to vouch for it until it gets a whole reply."""
+        opening, *rest = self.dialogue.entries
+        if opening.role != "user" or anchor.outcome == "ok":
+            return False
+        client_may_have_a_piece = anchor.reply_id or anchor.outcome in ("running", "interrupted")
+        got_nothing = anchor.started_at > self.recently and not (rest and rest[0].role == "assistant")
+        return bool(client_may_have_a_piece or got_nothing)

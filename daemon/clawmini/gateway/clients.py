@@ -11,9 +11,12 @@ class Client(NamedTuple):
     name: str
     user_agent: str = ""  # how it opens
     session_headers: tuple[str, ...] = ()
-    says: tuple[str, ...] = ()  # how its system prompt opens, if nothing else gives it away
+    says: tuple[str, ...] = ()  # from the start of its system prompt, if nothing else gives it away
     habits: Habits = Habits()
 
+
+# No person types these, so they count for every client. The others count only for the one that is seen.
+ANY_CLIENT = Habits(tags=("system-reminder", "environment_context"), context=("# AGENTS.md instructions",))
 
 CLIENTS = (
     Client(
@@ -22,7 +25,6 @@ CLIENTS = (
         session_headers=("x-session-id",),
         habits=Habits(
             context=(
-                "<system-reminder>",
                 "<path>",
                 "Called the Read tool with the following input:",
                 "Continue if you have next steps, or stop and ask",
@@ -40,15 +42,8 @@ CLIENTS = (
         user_agent="codex",
         session_headers=("thread-id", "session-id"),
         habits=Habits(
-            context=(
-                "<environment_context>",
-                "# AGENTS.md instructions",
-                "<skill>",
-                "<subagent_notification>",
-                "<turn_aborted>",
-                "<user_shell_command>",
-                "Another language model started to solve this problem",
-            ),
+            context=("Another language model started to solve this problem",),
+            tags=("skill", "subagent_notification", "turn_aborted", "user_shell_command"),
             side=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
         ),
     ),
@@ -58,6 +53,7 @@ CLIENTS = (
             "Act as an expert software developer",
             "Act as an expert code analyst",
             "Act as an expert architect engineer",
+            "You are an expert on the AI coding tool called Aider",
             "You are an expert software engineer that generates concise",
             "*Briefly* summarize this partial conversation",
         ),
@@ -80,7 +76,6 @@ CLIENTS = (
                 "# File editing rules:",
                 "# V4A Diff Format Rules:",
                 "To suggest changes to a file you MUST return",
-                "Reply in English.\n",
             ),
             side=(
                 "You are an expert software engineer that generates concise, one-line Git",
@@ -96,22 +91,40 @@ CLIENTS = (
     ),
 )
 
-# Openings count for every client, since a proxy or an SDK can hide which one it is.
-HABITS = Habits(*(sum(openings, ()) for openings in zip(*(c.habits for c in CLIENTS), strict=True)))
 _SESSION_HEADERS = [name for client in CLIENTS for name in client.session_headers]
+_START_BYTES = 400
+
+
+def _gives_itself_away(client: Client, headers: Mapping[str, str], body: bytes) -> bool:
+    agent, start = headers.get("User-Agent", "").lower(), body[:_START_BYTES].decode("latin-1")
+    return bool(client.user_agent and agent.startswith(client.user_agent)) or any(
+        map(start.__contains__, client.says)
+    )
+
+
+def client_of(headers: Mapping[str, str], body: bytes) -> str:
+    """The name of the known client that a request looks to be from, or nothing."""
+    for client in CLIENTS:
+        if _gives_itself_away(client, headers, body) or any(map(headers.get, client.session_headers)):
+            return client.name
+    return ""
+
+
+def habits_of(name: str) -> Habits:
+    own = next((client.habits for client in CLIENTS if client.name == name), Habits())
+    return Habits(*(common + more for common, more in zip(ANY_CLIENT, own, strict=True)))
 
 
 def session_of(headers: Mapping[str, str]) -> str | None:
     return next((ascii(headers[name][:200])[1:-1] for name in _SESSION_HEADERS if headers.get(name)), None)
 
 
-def client_name(headers: Mapping[str, str], system_prompt: str) -> str:
-    agent = headers.get("User-Agent", "").lower()
+def name_of(headers: Mapping[str, str], body: bytes) -> str:
+    """For a chat's name. A session header alone is too little, as anyone's script can send one."""
     for client in CLIENTS:
-        if (client.user_agent and agent.startswith(client.user_agent)) or system_prompt.startswith(
-            client.says
-        ):
+        if _gives_itself_away(client, headers, body):
             return client.name
+    agent = headers.get("User-Agent", "").lower()
     # The official SDKs say "OpenAI/Python 3.1" or "AsyncAnthropic/Python 2.0".
     product = re.match(r"(?:async)?([a-z][a-z0-9_-]{0,30}(?:/[a-z]{2,10}\b)?)", agent)
     return product[1].replace("/", "-") if product else "client"

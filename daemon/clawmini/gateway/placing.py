@@ -40,6 +40,9 @@ class Placing:
         self._threads, self._request, self._headers = threads, request, headers
         self._recently = iso(now - RETRY_WINDOW)
         self._session = messages.storable(request.conversation) or clients.session_of(headers)
+        for entry in [entry for entry in request.entries if entry.refers_to]:
+            if key := candidates.key_of_item(db, messages.storable(entry.refers_to)):
+                entry.key, entry.link, entry.refers_to = key, key, ""
         dialogue = self._dialogue = Dialogue(request, lambda chain: bool(candidates.with_chain(db, chain)))
 
         session_chat = chats.with_session(db, self._session) if self._session else None
@@ -98,9 +101,9 @@ class Placing:
         if found.chat_id and not self._session and any(row and row.timed for row in reversed(found.rows)):
             return found.chat_id
         request, dialogue = self._request, self._dialogue
-        client = clients.client_name(self._headers, request.message(0).text if request.system_length else "")
+        client = clients.name_of(self._headers, request.body)
         if dialogue.is_side and not self._session:
-            name = f"{client}/side-requests"
+            name = f"{client}/{chats.SIDE_REQUESTS}"
             return chats.find(self._db, name) or chats.create(self._db, name, client)
         places = reversed(range(len(dialogue.entries)))
         asked = next((dialogue.text(place) for place in places if dialogue.entries[place].role == "user"), "")

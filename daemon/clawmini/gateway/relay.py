@@ -1,9 +1,10 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
-from clawmini.gateway.clients import HABITS
+from clawmini.gateway import clients
 from clawmini.gateway.placing import Placing
 from clawmini.gateway.threads import Threads
 from clawmini.history.database import Connection
@@ -44,14 +45,14 @@ class Gateway:
     def __init__(self, road: Road) -> None:
         self._road = road
         self._threads = Threads(road.store)
-        self._readers = {wire: Reader(wire, HABITS) for wire in FORMATS.values()}
+        self._reader = cache(lambda wire, client: Reader(wire, clients.habits_of(client)))
 
     async def relay(
         self, outgoing: Outgoing, headers: Mapping[str, str], settings: Settings, outlet: Outlet
     ) -> None:
         """`headers` are the client's own, before any were left out for the next hop."""
         endpoint = endpoint_of(outgoing.path) if outgoing.method == "POST" else None
-        request = endpoint and self._read(endpoint.wire, outgoing.body)
+        request = endpoint and self._read(endpoint.wire, headers, outgoing.body)
         if not endpoint or not request:
             return await self._road.pass_through(outgoing, outlet)
         store, now = self._road.store, self._road.clock()
@@ -75,8 +76,8 @@ class Gateway:
         exchange = Exchange(self._road, call, zone, placing.keep_reply)
         return await exchange.run(outgoing.path, outgoing.headers, outlet, patience=None)
 
-    def _read(self, wire: Format, body: bytes) -> Request | None:
+    def _read(self, wire: Format, headers: Mapping[str, str], body: bytes) -> Request | None:
         try:
-            return self._readers[wire].read(body)
+            return self._reader(wire, clients.client_of(headers, body)).read(body)
         except UnknownShapeError:
             return None

@@ -56,11 +56,12 @@ def inherited(db: Connection, chat_id: int) -> list[int]:
 
 
 def answers_to_directives(db: Connection, after_id: int, through_id: int) -> list[Record]:
-    """New replies that nobody is waiting for, less quiet heartbeats and what subagents tell their parents."""
+    """New replies that nobody is waiting for, and reminders that got none. No quiet heartbeat is one."""
     query = f"""
         SELECT {_COLUMNS} FROM visible_messages AS m CROSS JOIN chats ON chats.id = chat_id
-        WHERE m.id > max(?1, ?2 - 1000) AND m.id <= ?2 AND client IS NULL AND role = 'assistant'
-            AND content != '' AND tool_calls IS NULL AND NOT {_QUIET} AND (
+        WHERE m.id > max(?1, ?2 - 1000) AND m.id <= ?2 AND client IS NULL
+            AND (role = 'assistant' OR kind = 'log')
+            AND api IS NOT NULL AND content != '' AND tool_calls IS NULL AND NOT {_QUIET} AND (
                 SELECT kind FROM messages WHERE chat_id = m.chat_id AND id < m.id
                     AND 'user' IN (role, display_role)
                 ORDER BY id DESC LIMIT 1

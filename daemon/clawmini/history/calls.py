@@ -64,9 +64,10 @@ def interrupt_running(db: Connection) -> None:
     db.execute("UPDATE calls SET outcome = 'interrupted' WHERE outcome != 'ok' AND outcome = 'running'")
 
 
-def is_a_clients(db: Connection, call_id: int) -> bool:
-    query = "SELECT 1 FROM calls JOIN chats ON chats.id = chat_id WHERE calls.id = ? AND client IS NOT NULL"
-    return bool(db.execute(query, (call_id,)).fetchone())
+def client_of(db: Connection, call_id: int) -> str | None:
+    query = "SELECT client FROM calls JOIN chats ON chats.id = chat_id WHERE calls.id = ?"
+    found = db.execute(query, (call_id,)).fetchone()
+    return found[0] if found else None
 
 
 def exists(db: Connection, call_id: int) -> bool:

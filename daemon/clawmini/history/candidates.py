@@ -13,11 +13,12 @@ class Candidate(NamedTuple):
     call_id: int
     outcome: str  # of that call
     started_at: str
+    reply_id: int | None
 
 
 def _find(db: Connection, condition: str, *values: object) -> list[Candidate]:
     query = f"""
-        SELECT m.id, m.chat_id, call_id, outcome, started_at
+        SELECT m.id, m.chat_id, call_id, outcome, started_at, reply_id
         FROM visible_messages AS m JOIN calls ON calls.id = call_id
         WHERE {condition} ORDER BY m.id DESC LIMIT {MOST}
     """
@@ -34,6 +35,11 @@ def with_key(db: Connection, key: bytes) -> list[Candidate]:
 
 def any_with_key(db: Connection, key: bytes) -> bool:
     return bool(db.execute("SELECT 1 FROM messages WHERE key = ? LIMIT 1", (key,)).fetchone())
+
+
+def key_of_item(db: Connection, item_id: str) -> bytes | None:
+    found = db.execute("SELECT key FROM visible_messages WHERE item_id = ?", (item_id,)).fetchone()
+    return found[0] if found else None
 
 
 def late_in_chat(db: Connection, key: bytes, chat_id: int) -> list[Candidate]:

@@ -3,6 +3,8 @@
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history.database import Connection, Record
 
+SIDE_REQUESTS = "side-requests"  # a client's chat for those that name no conversation
+
 
 def find(db: Connection, name: str) -> int | None:
     found = db.execute("SELECT id FROM chats WHERE name = ?", (name,)).fetchone()

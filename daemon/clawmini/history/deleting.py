@@ -4,9 +4,20 @@ import json
 from collections.abc import Iterable
 
 from clawmini.history import importing, layouts, search
+from clawmini.history.chats import SIDE_REQUESTS
 from clawmini.history.database import Connection, Record, transaction
 
 _DOOMED = "chat_id IN (SELECT id FROM temp.doomed)"
+
+
+def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
+    """A client's requests for titles and summaries quote its chats, and do not say which."""
+    query = """
+        SELECT id FROM chats WHERE name IN (
+            SELECT client || '/' || ? FROM chats WHERE id IN (SELECT value FROM json_each(?))
+        )
+    """
+    return sorted({*chat_ids, *(row[0] for row in db.execute(query, (SIDE_REQUESTS, json.dumps(chat_ids))))})
 
 
 def count_messages(db: Connection, chat_ids: list[int]) -> int:

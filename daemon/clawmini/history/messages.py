@@ -65,19 +65,26 @@ def add(db: Connection, chat_id: int, draft: Draft, now: str) -> Row:
     display_role = "user" if draft.kind in DIRECTIVES else None
     content, attachments = storable(message.text), len(message.of_kind("attachment"))
     tool_calls = [{"name": call.name, "arguments": call.text} for call in message.of_kind("call")]
+    item_id = storable(message.id) if draft.style and message.id else None
     added = db.execute(
         """
         INSERT INTO messages (
             uid, chat_id, parent_id, call_id, kind, role, display_role,
             created_at, timezone, utc_offset, abbreviation, elapsed, stored_at,
-            style, undated, partial, key, chain, attachments, api, tool_calls, content, wire
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
+            style, undated, partial, key, chain, item_id, attachments, api, tool_calls, content, wire
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
         """,
         (
             *(new_uid(), chat_id, draft.parent_id, draft.call_id, draft.kind, role, display_role),
             *(moment or (None,) * 5),
-            *(now, draft.style, int(draft.undated), int(draft.partial), draft.key, draft.chain, attachments),
-            *(draft.api, json.dumps(tool_calls) if tool_calls else None, content, b"[%b]" % draft.items),
+            *(now, draft.style, int(draft.undated), int(draft.partial), draft.key, draft.chain, item_id),
+            *(
+                attachments,
+                draft.api,
+                json.dumps(tool_calls) if tool_calls else None,
+                content,
+                b"[%b]" % draft.items,
+            ),
         ),
     )
     shown = time_to_show(role, display_role, content, attachments, moment)

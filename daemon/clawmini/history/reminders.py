@@ -37,6 +37,10 @@ def next_due(db: Connection, after: str) -> str | None:
     return due
 
 
+def reword(db: Connection, reminder_id: int, text: str) -> None:
+    db.execute("UPDATE reminders SET text = ? WHERE id = ?", (storable(text), reminder_id))
+
+
 def take(db: Connection, reminder_id: int) -> bool:
     """False if it was delivered or cancelled before."""
     return bool(db.execute("DELETE FROM reminders WHERE id = ?", (reminder_id,)).rowcount)

@@ -10,6 +10,7 @@ SEARCHED = "kind NOT IN ('context', 'prompt') AND content != ''"
 _BATCH_ROWS = 200
 
 _ACCENTS = re.compile("[\u0300-\u036f\ufe0f]")
+_STROKES = str.maketrans("øłđħı’", "oldhi'")  # Unicode does not take these apart
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not put spaces around every word, so each
 # character is indexed as a word, and a word is looked for as a phrase.
 _UNSPACED = (
@@ -21,7 +22,7 @@ def fold(text: str) -> str:
     """Without case and accents."""
     if text.isascii():
         return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.replace("’", "'")).casefold())
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_STROKES)
     return unicodedata.normalize("NFC", bare)
 
 

@@ -1,26 +1,23 @@
-"""Runs jobs and delivers reminders.
+"""Runs jobs.
 
 apscheduler says when to look. What is owed is then read from the database, and recorded there before
 the model is called, so that no sleep, restart or jump of the clock makes anything happen twice.
 """
 
-import asyncio
 import logging
-from collections.abc import Coroutine
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 from clawmini.chats.desk import Arrival, Desk
-from clawmini.chats.tools import spell_out
-from clawmini.chats.turn import Outcome, Tell
+from clawmini.chats.turn import Tell
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history import reminders, runs
+from clawmini.history import runs
 from clawmini.history.database import Connection
-from clawmini.history.reminders import Reminder
 from clawmini.history.store import Store
+from clawmini.jobs.courier import Courier
+from clawmini.jobs.tasks import Tasks
 from clawmini.jobs.timetable import Standing, standing_of
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.model import Job
@@ -30,8 +27,6 @@ from clawmini.stamps.moment import Zone
 from clawmini.times import Clock, iso
 
 log = logging.getLogger(__name__)
-
-_NOTICEABLY_LATE = timedelta(minutes=2)
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
@@ -52,12 +47,11 @@ class Runner:
         self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         self._planned: tuple[dict[str, Job], Zone] | None = None
-        self._busy: set[str | int] = set()  # names of jobs and ids of reminders
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         self._looked_at = clock()
-        self._closed = False
+        self.courier = Courier(settings, store, desk, clock, self._scheduler, self._tasks)
         self._scheduler.start()
-        desk.after_turn = self.look_at_reminders
+        desk.after_turn = self.courier.look
 
     async def refresh(self) -> None:
         """Follows the settings, the zone and the clock. The scheduler alone sleeps through a jump of it."""
@@ -70,41 +64,26 @@ class Runner:
             for name, standing in standings.items():
                 self._plan(name, standing)
             self._planned = wanted
-        self.look_at_reminders()
+        self.courier.look()
         self._scheduler.wakeup()
 
     async def close(self) -> None:
-        self._closed = True
+        await self._tasks.close()
         self._scheduler.shutdown(wait=False)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def run_now(self, name: str, tell: Tell) -> None:
         known = self._settings.current().jobs
         if name not in known:
             raise ClawminiError(f'there is no job named "{name[:60]}"{suggest(name, list(known))}', 404)
-        if name in self._busy:
+        if name in self._tasks.busy:
             raise ClawminiError(f'the job "{name}" is running already', 409)
-        self._busy.add(name)
+        self._tasks.busy.add(name)
         try:
             now = iso(self._clock())
             run_id = await self._store.write(lambda db: runs.start(db, name, None, now, "running"))
             await self._run(known[name], run_id or 0, tell)
         finally:
-            self._busy.discard(name)
-
-    def look_at_reminders(self) -> None:
-        if self._closed:
-            return
-        now = iso(self._clock())
-        for reminder in self._store.read(lambda db: reminders.waiting(db, due_by=now)):
-            self._start(reminder.id, self._deliver(reminder))
-        if due := self._store.read(lambda db: reminders.next_due(db, now)):
-            at = datetime.fromisoformat(due)
-            self._scheduler.add_job(
-                self._on_reminder, "date", run_date=at, id="reminders", replace_existing=True
-            )
+            self._tasks.busy.discard(name)
 
     def _settle(self, db: Connection, wanted: dict[str, Job], zone: Zone) -> dict[str, Standing]:
         runs.keep_schedules(db, set(wanted))
@@ -119,26 +98,7 @@ class Runner:
         self._scheduler.add_job(self._on_job, trigger, [name], id=f"job {name}", replace_existing=True)
 
     async def _on_job(self, name: str) -> None:
-        self._start(name, self._run_if_owed(name))
-
-    async def _on_reminder(self) -> None:
-        self.look_at_reminders()
-
-    def _start(self, what: str | int, work: Coroutine[Any, Any, None]) -> None:
-        """Unless it is under way already: runs of one job neither overlap nor pile up."""
-        if what in self._busy or self._closed:
-            work.close()
-            return
-
-        def done(task: asyncio.Task[None]) -> None:
-            self._busy.discard(what)
-            self._tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()):
-                log.error("%r could not run", what, exc_info=error)
-
-        self._busy.add(what)
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(done)
+        self._tasks.start(name, self._run_if_owed(name))
 
     async def _run_if_owed(self, name: str) -> None:
         settings = self._settings.current()
@@ -172,27 +132,3 @@ class Runner:
             raise
         finally:
             await self._store.write(lambda db: runs.end(db, run_id, outcome, error))
-
-    async def _deliver(self, reminder: Reminder) -> None:
-        arrival = Arrival(reminder.chat, self._wording(reminder), reminder.kind, depth=reminder.depth)
-        arrival.claim = lambda db: reminders.take(db, reminder.id)
-        try:
-            outcome = await self._desk.say(arrival)
-        except ClawminiError as error:
-            if not arrival.stored:
-                raise
-            log.warning("reminder %d was delivered, but the model did not answer", reminder.id)
-            outcome = Outcome(f"It failed: {error}", quiet=False)
-        if outcome and reminder.reply_to:
-            text = f'Result from the subagent "{reminder.chat}": {outcome.text}'
-            result = Reminder("result", reminder.reply_to, iso(self._clock()), text, reminder.depth + 1)
-            await self._store.write(lambda db: reminders.add(db, result))
-            self.look_at_reminders()
-
-    def _wording(self, reminder: Reminder) -> str:
-        if reminder.kind != "reminder":
-            return reminder.text
-        settings, due = self._settings.current(), datetime.fromisoformat(reminder.due_at)
-        if self._clock() - due < _NOTICEABLY_LATE:
-            return f"Reminder: {reminder.text}"
-        return f"Reminder (was due {spell_out(due, zone_for(settings.timezone))}): {reminder.text}"

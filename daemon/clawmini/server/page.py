@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from clawmini.errors import ClawminiError
-from clawmini.gateway.clients import HABITS
+from clawmini.gateway.clients import habits_of
 from clawmini.history import browse, calls, chats, database, stats
 from clawmini.history.database import Connection, Record
 from clawmini.history.store import Store
@@ -130,7 +130,8 @@ class Page:
 
     def _seen(self, db: Connection, query: Query) -> list[Json]:
         call_id = _number(query, "call") or 0
-        habits = HABITS if calls.is_a_clients(db, call_id) else Habits()
+        client = calls.client_of(db, call_id)
+        habits = habits_of(client) if client else Habits()
         return [message._asdict() for message in replay(db, call_id, habits)]
 
 

@@ -58,6 +58,8 @@ def _base_url(url: str) -> str:
         raise ValueError("give a URL that starts with http:// or https://")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("give a URL with no password or query; keys belong in .env")
+    if parts.path.endswith(("/chat/completions", "/responses", "/v1/messages")):
+        raise ValueError("give the URL without its last part, such as http://127.0.0.1:8080/v1")
     return url
 
 
@@ -103,6 +105,8 @@ class _Section(BaseModel):
         for key, value in given.items():
             if _plain(key) in map(_plain, cls.foreign_keys):
                 continue
+            if _plain(key) in ("apikey", "key"):
+                raise ValueError("keys belong in .env, as CLAWMINI_<PROVIDER>_API_KEY or the usual variable")
             if (name := known.get(_plain(key))) is None:
                 raise ValueError(f'unknown key "{key[:60]}"{suggest(key, list(known.values()))}')
             if name in spelled and spelled[name] != value:

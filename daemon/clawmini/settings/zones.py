@@ -1,6 +1,7 @@
 """Time zones by name, and the system's own."""
 
 import os
+import re
 import time
 import warnings
 from functools import cache, lru_cache
@@ -20,6 +21,8 @@ def _names() -> dict[str, str]:
 def zone_name(typed: str) -> str:
     """The zone database's spelling of a name."""
     name = _names().get(typed.strip().lower().replace(" ", "_"))
+    if name is None and re.search(r"[+-]\s*\d", typed):
+        raise ClawminiError(f'"{typed[:60]}" is an offset; name a place, such as "Asia/Shanghai"')
     if name is None:
         raise ClawminiError(f'unknown zone "{typed[:60]}"{suggest(typed, sorted(_names().values()))}')
     return name

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_digest
 
+from clawmini.stamps.parrot import without_stamp
 from clawmini.wire.message import Message, Part, Path
 from clawmini.wire.spans import Span, dumps, loads
 
@@ -20,6 +21,7 @@ _DATE_LINE = re.compile(rb"""(?<!\\)\\n[ ]*+Today(?:'|\\u0027)s date:(?:[^\\"]|\
 class Habits(NamedTuple):
     """How text opens that a client wrote, and not the person."""
 
+    tags: tuple[str, ...] = ()  # around a whole block of a user message
     context: tuple[str, ...] = ()  # a block of a user message
     made_up: tuple[str, ...] = ()  # a user message that the client answers itself
     glued: tuple[str, ...] = ()  # the rest of the person's own text, after a blank line
@@ -45,6 +47,7 @@ class Entry:
     signed: bool
     calls_tools: bool
     identified: bool  # the client gave it an id that nothing else has
+    refers_to: str  # the id of a reply that it only names, until its key is known
     habit: str | None  # made_up, side or doubtful
     date_line: Span | None
     text_path: Path | None  # of the last text that the person wrote
@@ -59,11 +62,17 @@ def own_part(message: Message, habits: Habits) -> Message:
     """A user message without what the client added to it."""
     if message.role != "user":
         return message
-    added = habits.context + habits.made_up + habits.side
-    kept = [p for p in message.parts if p.kind != "text" or not p.text[:300].lstrip().startswith(added)]
+    kept = [part for part in message.parts if part.kind != "text" or not _is_added(part.text, habits)]
     if len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept):
         return message._replace(role="tool" if message.of_kind("result") else "system")
     return Message("user", tuple([_unglued(part, habits) for part in kept]), message.id)
+
+
+def _is_added(text: str, habits: Habits) -> bool:
+    opening = text[:300].lstrip()
+    if opening.startswith("<") and (tag := opening[1:].partition(">")[0]) in habits.tags:
+        return text[-300:].rstrip().endswith(f"</{tag}>")
+    return opening.startswith(habits.context + habits.made_up + habits.side)
 
 
 def _unglued(part: Part, habits: Habits) -> Part:
@@ -79,6 +88,7 @@ def key_of(message: Message) -> bytes:
     text = message.text.strip()
     if message.role == "assistant":
         text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
+        text = without_stamp(text, "default")
         return digest("assistant", text, *(call.id + call.name for call in message.of_kind("call")))
     if message.role == "tool":
         return digest("tool", text, *(result.id for result in message.of_kind("result")))
@@ -127,6 +137,7 @@ def entry_of(whole: Message, own: Message, json: bytes, habits: Habits) -> Entry
         signed=link != key,
         calls_tools=own.role == "assistant" and bool(own.of_kind("call")),
         identified=bool(_lasting_id(own)),
+        refers_to=own.id if any(part.name == "item_reference" for part in own.parts) else "",
         habit=_habit_of(whole, habits) if whole.role in ("user", "system") else None,
         date_line=_date_line(json) if is_a_clients_prompt else None,
         text_path=stamped.path if stamped else None,

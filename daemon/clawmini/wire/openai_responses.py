@@ -23,11 +23,11 @@ from clawmini.wire.reply import Reply, Usage
 def read(items: list[Json]) -> Message:
     read_items = [_read_item(item) for item in items]
     parts = tuple(part for _, item_parts in read_items for part in item_parts)
-    return Message(read_items[0][0], parts, string(items[0].get("id")))
+    return Message(read_items[0][0], parts, string(items[-1].get("id")))
 
 
 def _read_item(item: Json) -> tuple[str, list[Part]]:
-    kind = string(item.get("type"))
+    kind = string(item.get("type")) or "item_reference"
     if "role" in item:
         parts = read_content(item.get("content"))
         if "phase" in item:  # whether a reply is commentary or the answer; the model wants it back

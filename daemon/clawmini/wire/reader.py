@@ -20,7 +20,7 @@ from clawmini.wire.request import SYSTEM_FIELD, Request
 from clawmini.wire.spans import Span, UnknownShapeError
 
 _RECENT_REQUESTS = 16
-_RECENT_BYTES = 8 * 2**20
+_RECENT_BYTES = 6 * 2**20
 _ENTRIES = 10_000
 _OPTIONS = ("model", "stream", "previous_response_id", "conversation")
 

@@ -51,12 +51,13 @@ class MessageLine(_Line, tag="message", kw_only=True):
     partial: Flag = 0
     key: Digest | None = None
     chain: Digest | None = None
+    item_id: str | None = None
     attachments: Count = 0
     api: Api | None = None
     tool_calls: str | None = None
     content: str
     wire: str | None = None
-    marks: tuple[Literal["refused", "quiet", "cut"], ...] = ()
+    marks: tuple[Literal["refused", "unanswered", "quiet", "cut"], ...] = ()
 
 
 class CallLine(_Line, tag="call", kw_only=True):

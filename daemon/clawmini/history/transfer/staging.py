@@ -26,6 +26,7 @@ _REFERENCES = {
 class Imported(NamedTuple):
     added: int
     known: int  # were there already
+    renamed: dict[str, str]  # chats whose name another conversation has here
 
 
 def import_lines(
@@ -42,7 +43,7 @@ def import_lines(
         db.execute("PRAGMA synchronous = NORMAL")
         with transaction(db):
             message_ids, call_ids = importing.take_ids(db, added, new_calls)
-            _find_chats(db, rename)
+            renamed = _find_chats(db, rename)
         _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run()
         db.execute("PRAGMA synchronous = FULL")
         with transaction(db):
@@ -52,7 +53,7 @@ def import_lines(
                 ) WHERE id IN (SELECT id FROM new_chats)
             """)
             importing.show(db)
-    return Imported(added, known)
+    return Imported(added, known, renamed)
 
 
 def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress) -> None:
@@ -139,17 +140,38 @@ def _number(db: Connection, table: str) -> tuple[int, int]:
     return added, known
 
 
-def _find_chats(db: Connection, rename: str | None) -> None:
-    """Only for chats that get something. A new one stays hidden until it is given its time."""
+def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
+    """Only for chats that get something. A new one stays hidden until it is given its time.
+
+    Two conversations are never mixed: a chat is added to only if it holds the start of this one.
+    """
+    earlier = """
+        SELECT chats.id FROM new_messages AS new JOIN messages_uids USING (uid)
+        CROSS JOIN main.messages ON messages.id = known JOIN chats ON chats.id = messages.chat_id
+        WHERE new.id BETWEEN :first AND :last AND new.chat = :name AND new.kind NOT IN ('context', 'prompt')
+            AND (chats.name = :wanted OR instr(chats.name, :wanted || '-imported') = 1) LIMIT 1
+    """
     query = """
-        SELECT name, client, session FROM new_chats WHERE name IN (
+        SELECT name, client, session, first, last FROM new_chats
+        LEFT JOIN (
+            SELECT chat AS name, min(id) AS first, max(id) AS last FROM new_messages GROUP BY chat
+        ) USING (name)
+        WHERE name IN (
             SELECT chat FROM messages_order JOIN new_messages ON id = first
             UNION SELECT chat FROM calls_order JOIN new_calls ON id = first
-        ) ORDER BY rowid
+        ) ORDER BY new_chats.rowid
     """
-    for name, client, session in db.execute(query).fetchall():
-        chat_id = chats.find(db, rename or name) or chats.create(db, rename or name, client, session)
-        db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, name))
+    renamed = {}
+    for chat in db.execute(query).fetchall():
+        wanted = name = rename or chat["name"]
+        found = None
+        if chats.find(db, wanted) and not (
+            found := db.execute(earlier, dict(chat) | {"wanted": wanted}).fetchone()
+        ):
+            name = renamed[wanted] = chats.free_name(db, f"{wanted}-imported")
+        chat_id = found[0] if found else chats.create(db, name, chat["client"], chat["session"])
+        db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, chat["name"]))
+    return renamed
 
 
 class _Copier:

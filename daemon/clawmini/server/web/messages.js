@@ -52,6 +52,7 @@ function drawMessage(message) {
 
 function drawBody(message, role) {
   const text = message.content + (message.left_out ? `\n… ${message.left_out} more characters` : "");
+  if (message.kind === "log" && message.parent_id) return element("p", { class: "error text" }, text); // a failed reminder
   if (role === "tool" || role === "system") {
     return fold(`${role === "tool" ? "Result" : "Log"}: ${text.slice(0, 200)}`, text);
   }

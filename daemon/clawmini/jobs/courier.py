@@ -1,0 +1,101 @@
+"""Delivers reminders, and what chats send to each other.
+
+Each leaves the database in the transaction that stores it as a message, so it arrives once, however late.
+"""
+
+import logging
+from datetime import datetime, timedelta
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from clawmini.chats.desk import Arrival, Desk
+from clawmini.chats.tools import spell_out
+from clawmini.errors import ClawminiError
+from clawmini.history import reminders
+from clawmini.history.database import Connection
+from clawmini.history.reminders import Reminder
+from clawmini.history.store import Store
+from clawmini.jobs.tasks import Tasks
+from clawmini.settings.live import LiveSettings
+from clawmini.settings.zones import zone_for
+from clawmini.stamps.style import OFF
+from clawmini.times import Clock, iso
+
+log = logging.getLogger(__name__)
+
+_NOTICEABLY_LATE = timedelta(minutes=2)
+
+
+class Courier:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        store: Store,
+        desk: Desk,
+        clock: Clock,
+        scheduler: AsyncIOScheduler,
+        tasks: Tasks,
+    ) -> None:
+        self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
+        self._scheduler, self._tasks = scheduler, tasks
+
+    def look(self) -> None:
+        """Delivers what is due, and sets the scheduler for the next."""
+        if self._tasks.closed:
+            return
+        now = iso(self._clock())
+        for reminder in self._store.read(lambda db: reminders.waiting(db, due_by=now)):
+            self._tasks.start(reminder.id, self._deliver(reminder))
+        if due := self._store.read(lambda db: reminders.next_due(db, now)):
+            at = datetime.fromisoformat(due)
+            self._scheduler.add_job(self._on_due, "date", run_date=at, id="reminders", replace_existing=True)
+
+    async def _on_due(self) -> None:
+        self.look()
+
+    async def _deliver(self, reminder: Reminder) -> None:
+        result: Reminder | None = None
+
+        def claim(db: Connection) -> bool:
+            nonlocal result
+            taken = reminders.take(db, reminder.id)
+            if taken and reminder.reply_to:
+                # Held back while the subagent works, this is what its parent gets if the daemon stops first.
+                result = reminders.add(db, self._result_of(reminder, "It was interrupted."))
+                self._tasks.busy.add(result.id)
+            return taken
+
+        arrival = Arrival(
+            reminder.chat, self._wording(reminder), reminder.kind, depth=reminder.depth, claim=claim
+        )
+        if reminder.kind == "message":  # a person's, which was waiting its turn when the daemon died
+            arrival.at = datetime.fromisoformat(reminder.due_at)
+        try:
+            try:
+                outcome = await self._desk.say(arrival)
+                text = outcome.text if outcome else ""
+            except ClawminiError as error:
+                if not arrival.stored:
+                    raise
+                log.warning("reminder %d was delivered, but the model did not answer", reminder.id)
+                text = f"It failed: {error}"
+            if held := result:
+                await self._store.write(
+                    lambda db: reminders.reword(db, held.id, self._result_of(reminder, text).text)
+                )
+        finally:
+            self._tasks.busy.discard(result and result.id)
+        self.look()
+
+    def _result_of(self, task: Reminder, text: str) -> Reminder:
+        words = f'Result from the subagent "{task.chat}": {text}'
+        return Reminder("result", task.reply_to or "", iso(self._clock()), words, task.depth + 1)
+
+    def _wording(self, reminder: Reminder) -> str:
+        if reminder.kind != "reminder":
+            return reminder.text
+        settings, due = self._settings.current(), datetime.fromisoformat(reminder.due_at)
+        if self._clock() - due < _NOTICEABLY_LATE:
+            return f"Reminder: {reminder.text}"
+        when = "earlier" if settings.style.name == OFF else spell_out(due, zone_for(settings.timezone))
+        return f"Reminder (was due {when}): {reminder.text}"
