@@ -104,7 +104,8 @@ async def measure(programs):
 
     yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, 60, going_on, keep=True)
     yield "Added to 1,000 messages that are all new, ms", await added_time(targets, 15, unseen)
-    streaming = [target for target in targets if target.name != "Portkey"]  # it fails on Node 20
+    # Portkey's streams fail on Node 20.
+    streaming = [target for target in targets if target.name not in ("Portkey", "bare")]
     yield (
         "Added to a stream of 200 events, ms",
         await added_time(streaming, 60, lambda c: grown(c, 5), stream=True),

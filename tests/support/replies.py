@@ -40,7 +40,7 @@ def event(data, named=False):
 
 def chat(reply, stream):
     head = {"id": f"chatcmpl-{reply.id}", "created": 1, "model": "m"}
-    usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": 3, "total_tokens": 13}
+    usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": 3, "total_tokens": reply.input_tokens + 3}
     usage["prompt_tokens_details"] = {"cached_tokens": 4}
     calls = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -81,7 +81,7 @@ def responses(reply, stream):
         }
         for call_id, name, arguments in reply.tool_calls()
     ]
-    usage = {"input_tokens": reply.input_tokens, "output_tokens": 3, "total_tokens": 13}
+    usage = {"input_tokens": reply.input_tokens, "output_tokens": 3, "total_tokens": reply.input_tokens + 3}
     usage |= {"input_tokens_details": {"cached_tokens": 4}, "output_tokens_details": {"reasoning_tokens": 0}}
     head = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": "m"}
     whole = head | {"status": "completed", "output": output, "usage": usage, "error": None}
