@@ -176,6 +176,8 @@ def test_counting_tokens_is_stamped_but_not_stored(world):
                 b"[]",
                 b'{"messages": []}',
                 b'{"messages": "hi"}',
+                b'{"messages": [{"role": "user", "content": [1, {"type": "text", "text": "a"}]}]}',
+                b'{"messages": [{"role": "user", "content": "a", "content": "b"}]}',
                 b'{"messages": [1, {"a": {}}]}',
             )
         ),

@@ -40,7 +40,11 @@ def event(data, named=False):
 
 def chat(reply, stream):
     head = {"id": f"chatcmpl-{reply.id}", "created": 1, "model": "m"}
-    usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": 3, "total_tokens": reply.input_tokens + 3}
+    usage = {
+        "prompt_tokens": reply.input_tokens,
+        "completion_tokens": 3,
+        "total_tokens": reply.input_tokens + 3,
+    }
     usage["prompt_tokens_details"] = {"cached_tokens": 4}
     calls = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}

@@ -1,6 +1,7 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from clawmini.times import iso
 from clawmini.wire import FORMATS
 from clawmini.wire.format import Format
 from clawmini.wire.reader import Reader
-from clawmini.wire.request import Request
 from clawmini.wire.spans import UnknownShapeError
 
 # Assistants' threads and stored completions have a /messages too, which is something else.
@@ -52,9 +52,21 @@ class Gateway:
     ) -> None:
         """`headers` are the client's own, before any were left out for the next hop."""
         endpoint = endpoint_of(outgoing.path) if outgoing.method == "POST" else None
-        request = endpoint and self._read(endpoint.wire, headers, outgoing.body)
-        if not endpoint or not request:
-            return await self._road.pass_through(outgoing, outlet)
+        if endpoint:
+            # That error comes before anything is sent, and takes back whatever was stored.
+            with suppress(UnknownShapeError):
+                return await self._stamp_and_relay(endpoint, outgoing, headers, settings, outlet)
+        return await self._road.pass_through(outgoing, outlet)
+
+    async def _stamp_and_relay(
+        self,
+        endpoint: Endpoint,
+        outgoing: Outgoing,
+        headers: Mapping[str, str],
+        settings: Settings,
+        outlet: Outlet,
+    ) -> None:
+        request = self._reader(endpoint.wire, clients.client_of(headers, outgoing.body)).read(outgoing.body)
         store, now = self._road.store, self._road.clock()
         zone, style = zone_for(settings.timezone), settings.style.name
 
@@ -75,9 +87,3 @@ class Gateway:
         placing, call = await store.write(place)
         exchange = Exchange(self._road, call, zone, placing.keep_reply)
         return await exchange.run(outgoing.path, outgoing.headers, outlet, patience=None)
-
-    def _read(self, wire: Format, headers: Mapping[str, str], body: bytes) -> Request | None:
-        try:
-            return self._reader(wire, clients.client_of(headers, body)).read(body)
-        except UnknownShapeError:
-            return None
