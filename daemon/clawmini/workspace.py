@@ -57,7 +57,17 @@ class Workspace:
     @classmethod
     def named(cls, folder: str | None) -> "Workspace | None":
         folder = folder or os.environ.get("CLAWMINI_DIR")
-        return cls(os.path.expanduser(folder)) if folder else None
+        if not folder:
+            return None
+        workspace = cls(os.path.expanduser(folder))
+        inside = set(os.listdir(workspace.folder)) if os.path.isdir(workspace.folder) else set()
+        looks_right = "settings.json" in inside or os.path.basename(workspace.folder) == FOLDER
+        if not looks_right and inside - {"data", ".env", ".gitignore"}:
+            meant = os.path.join(workspace.folder, FOLDER)
+            raise ClawminiError(
+                f"{workspace.folder} is not a workspace; name the folder itself, as in {meant}"
+            )
+        return workspace
 
     @classmethod
     def nearest(cls) -> "Workspace":

@@ -113,6 +113,31 @@ def test_everyday_commands_import_nothing_heavy(world, command):
     assert not imported & {"pydantic", "aiohttp", "sqlite_utils", "rich", "asyncio", "msgspec"}
 
 
+def test_a_folder_that_is_no_workspace_is_left_alone(tmp_path):
+    (tmp_path / "main.py").touch()
+    done = subprocess.run([*CLAWMINI, "--workspace", tmp_path, "history"], capture_output=True, text=True)
+    assert (done.returncode, "is not a workspace" in done.stderr, os.listdir(tmp_path)) == (
+        1,
+        True,
+        ["main.py"],
+    )
+
+
+def test_all_of_a_history_streams_into_a_reader_that_stops_early(idle):
+    rows = (json.dumps({"role": "user", "content": f"line {n}"}) for n in range(5000))
+    idle.cli("import", "-", input="\n".join(rows))
+    for command in (
+        ["history", "-n", "0"],
+        ["export"],
+        ["export", "--markdown"],
+        ["sql", "select * from history"],
+    ):
+        with idle.spawn(*command) as process:
+            assert "line 0" in process.stdout.read(1000)
+            process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
 def test_a_mistyped_command_or_option_is_one_line(idle):
     assert 'did you mean "history"' in idle.cli("histroy", status=2).stderr
     assert len(idle.cli("history", "-n", "x", status=2).stderr.splitlines()) == 1

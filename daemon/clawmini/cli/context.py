@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from clawmini.cli.output import note
 from clawmini.errors import ClawminiError
 from clawmini.settings.snapshot import read_snapshot, read_source
-from clawmini.workspace import FOLDER, Workspace
+from clawmini.workspace import Workspace
 
 if TYPE_CHECKING:
     from clawmini.history.database import Connection
@@ -18,10 +18,7 @@ if TYPE_CHECKING:
 
 
 def _find_workspace(named: str | None) -> Workspace:
-    workspace = Workspace.named(named)
-    if workspace and os.path.isdir(os.path.join(workspace.folder, FOLDER)):
-        raise ClawminiError(f"name the workspace itself: {os.path.join(workspace.folder, FOLDER)}")
-    workspace = workspace or Workspace.nearest()
+    workspace = Workspace.named(named) or Workspace.nearest()
     if not os.path.exists(workspace.folder):
         workspace.create()
         note(f"Made a workspace in {workspace.folder}")

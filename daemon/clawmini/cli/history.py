@@ -4,11 +4,13 @@ import json
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterable
 
 from clawmini.cli.context import Context
 from clawmini.cli.output import inert, note, one_line, show, show_object, styled
+from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
-from clawmini.history.database import Record
+from clawmini.history.database import Connection, Record
 from clawmini.names import check_text
 from clawmini.stamps.parrot import without_stamp
 
@@ -27,19 +29,23 @@ def history(arguments: Namespace) -> None:
             background=arguments.all,
         )
         newest = browse.newest_id(db)
-        found = browse.messages(db, wanted._replace(before_id=newest + 1), arguments.n + 1)
-        if len(found) > arguments.n and sys.stdout.isatty():
-            note(f"These are the last {arguments.n}; -n 0 shows all.")
-        found = found[-arguments.n :]
-        while True:
-            for message in found:
-                _show(message, arguments)
-            if not arguments.follow:
-                return
+        for message in _last(db, wanted._replace(before_id=newest + 1), arguments.n):
+            _show(message, arguments)
+        while arguments.follow:
             sys.stdout.flush()
             time.sleep(POLL_SECONDS)
             shown, newest = newest, browse.newest_id(db)
-            found = browse.messages(db, wanted._replace(after_id=shown, before_id=newest + 1), 2**53)
+            for message in browse.every(db, wanted._replace(after_id=shown, before_id=newest + 1)):
+                _show(message, arguments)
+
+
+def _last(db: Connection, wanted: browse.Filter, count: int) -> Iterable[Record]:
+    if count == ALL:
+        return browse.every(db, wanted)
+    found = browse.messages(db, wanted, count + 1)
+    if len(found) > count and sys.stdout.isatty():
+        note(f"These are the last {count}; -n 0 shows all.")
+    return found[-count:]
 
 
 def speaker(message: Record) -> str:

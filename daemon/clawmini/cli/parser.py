@@ -8,6 +8,8 @@ from clawmini import __version__
 from clawmini.errors import ClawminiError, suggest
 from clawmini.names import DEFAULT_CHAT
 
+ALL = 2**53  # what -n 0 stands for
+
 Option = tuple[tuple[str, ...], dict[str, Any]]
 
 
@@ -22,7 +24,7 @@ def _flag(*names: str, help: str) -> Option:
 def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 16):
         raise argparse.ArgumentTypeError("give a whole number")
-    return int(text) or 2**53
+    return int(text) or ALL
 
 
 def _last(default: int) -> Option:

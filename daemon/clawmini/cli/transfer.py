@@ -80,7 +80,7 @@ def export(arguments: Namespace) -> None:
 def _as_markdown(db: Connection, name: str) -> None:
     """Each message is fenced, so that its text stays text and cannot spill into the next."""
     show(f"# {re.sub(r'([^A-Za-z0-9 ./-])', _escape, one_line(name))}\n")
-    for message in browse.messages(db, browse.Filter(chats.require(db, name)), 2**53):
+    for message in browse.every(db, browse.Filter(chats.require(db, name))):
         text = inert(body(message))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         show(f"**{speaker(message)}**, {when(message)}\n\n{fence}text\n{text}\n{fence}\n")

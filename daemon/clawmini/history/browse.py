@@ -1,6 +1,10 @@
 """Reads history for people: a page of messages costs the same however many are stored."""
 
 import json
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from heapq import merge
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -29,26 +33,18 @@ class Filter(NamedTuple):
 
 
 def messages(db: Connection, wanted: Filter, limit: int) -> list[Record]:
-    """The last `limit` that match, or with `after_id` the first; oldest first.
-
-    A fork shows what it took over, too.
-    """
-    db.execute("SAVEPOINT reading")  # the index and the messages must be seen at one moment
-    try:
-        scopes = ["1" if wanted.chat_id is None else "chat_id = :chat_id"]
-        if wanted.chat_id is not None and (ids := inherited(db, wanted.chat_id)):
-            taken_over = f"m.id IN (SELECT value FROM json_each('{json.dumps(ids)}'))"
-            scopes.append(f"{taken_over} AND +chat_id != :chat_id")
-        found = [message for scope in scopes for message in _find(db, wanted, scope, limit)]
-    finally:
-        db.execute("RELEASE reading")
-    found.sort(key=itemgetter("id"))
-    found = found[-limit:] if wanted.after_id is None else found[:limit]
-    # Within a chat the order is that of the conversation, whatever the clock did.
-    return found if wanted.chat_id is not None else sorted(found, key=itemgetter("at"))
+    """The last `limit` that match, oldest first."""
+    with closing(_matching(db, wanted, backwards=True)) as found:
+        last = list(islice(found, limit))[::-1]
+    return last if wanted.chat_id is not None else sorted(last, key=itemgetter("at"))
 
 
-def inherited(db: Connection, chat_id: int) -> list[int]:
+def every(db: Connection, wanted: Filter) -> Generator[Record, None, None]:
+    """All that match, oldest first, one at a time."""
+    return _matching(db, wanted, backwards=False)
+
+
+def _first_request(db: Connection, chat_id: int) -> list[int]:
     """The messages of a chat's first request, some of which may belong to another chat."""
     query = "SELECT id FROM visible_calls WHERE chat_id = ? AND NOT side ORDER BY id LIMIT 1"
     first = db.execute(query, (chat_id,)).fetchone()
@@ -75,8 +71,44 @@ def newest_id(db: Connection) -> int:
     return int(db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()[0])
 
 
-def _find(db: Connection, wanted: Filter, scope: str, limit: int) -> list[Record]:
-    query = search.Query.of(wanted.search or "")
+def _matching(db: Connection, wanted: Filter, *, backwards: bool) -> Generator[Record, None, None]:
+    """Within a chat the order is that of the conversation, whatever the clock did."""
+    query, direction = search.Query.of(wanted.search or ""), "DESC" if backwards else "ASC"
+    db.create_function(
+        "has_literals", 1, lambda text: all(map(search.fold(text).__contains__, query.literals))
+    )
+    with ExitStack() as stack:
+        db.execute("BEGIN")  # the index and the messages must be seen at one moment
+        stack.callback(db.rollback)
+        if query.match:
+            search.index_the_rest(db)
+            hits = "{} (:match) AS hit CROSS JOIN visible_messages AS m ON m.id = hit.rowid"
+            sources, order = [hits.format("recent"), hits.format("search")], "hit.rowid"
+        else:
+            by_id = wanted.chat_id is not None or wanted.after_id is not None
+            sources, order = ["visible_messages AS m"], "m.id" if by_id else f"{_AT} {direction}, m.id"
+        selects = [
+            f"""
+            SELECT {_COLUMNS} FROM {source} CROSS JOIN chats ON chats.id = chat_id
+            WHERE {" AND ".join([scope, *_conditions(wanted, query)])} ORDER BY {order} {direction}
+            """
+            for scope in _scopes(db, wanted.chat_id)
+            for source in sources
+        ]
+        values = wanted._asdict() | {"match": query.match}
+        cursors = [stack.enter_context(closing(db.execute(select, values))) for select in selects]
+        yield from merge(*cursors, key=itemgetter("id"), reverse=backwards)
+
+
+def _scopes(db: Connection, chat_id: int | None) -> list[str]:
+    """A fork shows what it took over, too."""
+    if chat_id is None:
+        return ["1"]
+    taken_over = f"m.id IN (SELECT value FROM json_each('{json.dumps(_first_request(db, chat_id))}'))"
+    return ["chat_id = :chat_id", f"{taken_over} AND +chat_id != :chat_id"]
+
+
+def _conditions(wanted: Filter, query: search.Query) -> list[str]:
     options = {
         f"{_AT} >= :since": wanted.since,
         f"{_AT} < :until": wanted.until,
@@ -86,23 +118,4 @@ def _find(db: Connection, wanted: Filter, scope: str, limit: int) -> list[Record
         "kind NOT IN ('context', 'prompt')": not wanted.background,
         "has_literals(content)": query.literals,
     }
-    where = " AND ".join([scope, *(condition for condition, used in options.items() if used)])
-    db.create_function(
-        "has_literals", 1, lambda text: all(map(search.fold(text).__contains__, query.literals))
-    )
-
-    direction = "DESC" if wanted.after_id is None else "ASC"
-
-    def select(source: str, order: str) -> list[Record]:
-        sql = f"""
-            SELECT {_COLUMNS} FROM {source} CROSS JOIN chats ON chats.id = chat_id
-            WHERE {where} ORDER BY {order} {direction} LIMIT {limit}
-        """
-        return db.execute(sql, wanted._asdict() | {"match": query.match}).fetchall()
-
-    if not query.match:
-        by_id = wanted.chat_id is not None or wanted.after_id is not None
-        return select("visible_messages AS m", "m.id" if by_id else f"{_AT} DESC, m.id")
-    search.index_the_rest(db)
-    hits = "{} (:match) AS hit CROSS JOIN visible_messages AS m ON m.id = hit.rowid"
-    return select(hits.format("recent"), "hit.rowid") + select(hits.format("search"), "hit.rowid")
+    return [condition for condition, used in options.items() if used]

@@ -96,8 +96,7 @@ def purge(db: Connection) -> None:
 
 
 def index_the_rest(db: Connection) -> None:
-    """Fills `temp.recent` with the messages that `search` has not reached. The file is not written."""
+    """Fills `temp.recent` with the messages that `search` has not reached. A rollback drops it again."""
     definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
-    db.execute("DROP TABLE IF EXISTS temp.recent")
     db.execute(definition.replace("search", "temp.recent", 1))
     index_between(db, indexed_through(db), 2**62, "recent")

@@ -5,7 +5,7 @@ from clawmini.history.database import Connection, Record
 GROUPS = {
     "day": "day_of(substr(started_at, 1, 16))",
     "chat": "chats.name",
-    "model": "provider || '/' || model",
+    "model": "CASE provider WHEN model THEN model ELSE provider || '/' || model END",
 }
 
 

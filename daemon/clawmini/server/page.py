@@ -5,6 +5,7 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -109,8 +110,10 @@ class Page:
             return {"messages": [], "more": False}
         search, before, after = query.get("search"), _number(query, "before"), _number(query, "after")
         wanted = browse.Filter(chat_id, search=search, before_id=before, after_id=after, quiet=not search)
-        found = browse.messages(db, wanted, PAGE_SIZE + 1)
-        page = found[-PAGE_SIZE:] if after is None else found[:PAGE_SIZE]
+        if after is None:
+            page = (found := browse.messages(db, wanted, PAGE_SIZE + 1))[-PAGE_SIZE:]
+        else:
+            page = (found := list(islice(browse.every(db, wanted), PAGE_SIZE + 1)))[:PAGE_SIZE]
         return {"messages": list(map(self._show, page)), "more": len(found) > PAGE_SIZE}
 
     def _show(self, message: Record) -> Json:
