@@ -132,6 +132,6 @@ async def report(programs):
                 return ""
             times = ours / values[name] if label.startswith("Requests") else values[name] / ours
             figure = f"{values[name]:,.0f}" if values[name] >= 100 else f"{values[name]:.3g}"
-            return figure + ("" if name == "clawmini" else f" ({times:.1f}×)")
+            return figure + ("" if name in ("clawmini", "bare") else f" ({times:.1f}×)")
 
         print(f"| {label} | {' | '.join(map(cell, columns))} |", flush=True)

@@ -61,13 +61,15 @@ async def large_requests(programs, api):
         connection = await restarted(programs)
         found[f"{count:,} messages, first after a restart, ms"] = await connection.turn(conversation)
     for megabytes in (2, 20):
-        conversation = Conversation(api).ask(
-            attachment=ATTACHMENTS[api](os.urandom(megabytes * 500_000).hex())
-        )
-        found[f"{megabytes} MB image, ms"] = await connection.call(conversation)
-        conversation.answered(conversation.reply_from(connection.target))
-        await asyncio.sleep(2)
-        found[f"{megabytes} MB image, next turn, ms"] = await connection.turn(conversation)
+        first, following = [], []
+        for _ in range(5):
+            image = ATTACHMENTS[api](os.urandom(megabytes * 500_000).hex())
+            first.append(await connection.call(conversation := Conversation(api).ask(attachment=image)))
+            conversation.answered(conversation.reply_from(connection.target))
+            await asyncio.sleep(0.5)
+            following.append(await connection.turn(conversation))
+        found[f"{megabytes} MB image, ms"] = median(first)
+        found[f"{megabytes} MB image, next turn, ms"] = median(following)
 
     times = []
     for _ in range(10_000):
