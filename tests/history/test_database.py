@@ -16,6 +16,7 @@ from clawmini.server import daemon
 from tests.support.client import Client, system, user
 from tests.support.provider import Pause
 from tests.support.replies import say
+from tests.support.world import until
 
 
 def connect(world):
@@ -66,6 +67,22 @@ def test_another_programs_locks_lose_no_message_and_stall_no_stream(world):
     assert b"[DONE]" in streaming.read()
     assert b"[DONE]" in waiting.getresponse().read()
     assert world.said() == ["streamed", "during a read", "during a write"]
+
+
+def test_a_reply_is_kept_even_if_its_client_leaves_while_it_waits_for_the_lock(world):
+    client = Client(world, stream=True)
+    broken = world.provider.will(Pause(say("half", "more"), after="half", then="reset"))
+    connection = world.open(client.path, client.body([user("hi")]))
+    with connect(world) as writer, connection.getresponse() as response:
+        while b"half" not in response.readline():
+            pass
+        writer.execute("BEGIN IMMEDIATE")
+        broken.resume.set()
+        time.sleep(0.2)  # for the daemon to see the reset, which nothing outside it shows
+        response.close()
+        connection.close()
+        world.http("-/chats")
+    until(lambda: world.said("assistant") == ["half"], 5)
 
 
 def test_a_lock_that_is_never_freed_is_a_clear_error(world, monkeypatch):

@@ -87,11 +87,12 @@ class Exchange:
                 self.status, self.headers = answer.status, answer.headers
                 await (self._stream if self._is_stream(answer) else self._whole)(answer, outlet)
         except (asyncio.CancelledError, ConnectionError):
-            await self._record(cancelled=True)
+            # Shielded, as a client's leaving can show as a failed write first and a cancellation next.
+            await asyncio.shield(self._record(cancelled=True))
             raise
         except Exception as error:
             self.error = str(error) if isinstance(error, ClawminiError) else "a fault in clawmini"
-            await self._record()
+            await asyncio.shield(self._record())
             raise
 
     def _is_stream(self, answer: Answer) -> bool:
