@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -150,10 +151,9 @@ class Turn:
         rows = [item.row for item in self._items]
         if not rows:
             raise ClawminiError("the chat was deleted")
-        if self.setup.system_prompt:
-            prompt = own_draft(Message.saying("system", self.setup.system_prompt), None, "prompt", None)
-            key = digest("prompt", self.setup.system_prompt)
-            rows.insert(0, messages.add_once(db, self._chat_id, prompt._replace(key=key), now))
+        if prompt := self.setup.system_prompt:
+            draft = partial(own_draft, Message.saying("system", prompt), None, "prompt", None)
+            rows.insert(0, messages.add_once(db, self._chat_id, digest("prompt", prompt), draft, now))
         plan = Plan(self._chat_id, request, rows, rows[-1].id)
         return open_call(self._road.store, self.setup.provider, plan, self.setup.style, now)
 

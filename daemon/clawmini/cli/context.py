@@ -89,8 +89,10 @@ class Context:
     def database(self, *, write: bool = False) -> "AbstractContextManager[Connection]":
         from clawmini.history import database
 
-        if not database.is_current(self.workspace.database):
-            from clawmini.cli.control import stop_if_outdated
+        return database.opened(self.workspace.database, write=write, before_migrating=self._stop_older_daemon)
 
-            stop_if_outdated(self.workspace)  # it must not write to tables that change under it
-        return database.opened(self.workspace.database, write=write)
+    def _stop_older_daemon(self) -> None:
+        """It must not write to tables that change under it."""
+        from clawmini.cli.control import stop_if_outdated
+
+        stop_if_outdated(self.workspace)

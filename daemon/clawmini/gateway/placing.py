@@ -13,7 +13,8 @@ from clawmini.gateway.storing import Storer
 from clawmini.gateway.threads import Thread, Threads
 from clawmini.history import calls, candidates, chats, messages
 from clawmini.history.database import Connection, Record
-from clawmini.history.messages import BACKGROUND, Draft, Row
+from clawmini.history.kinds import BACKGROUND
+from clawmini.history.messages import Draft, Row
 from clawmini.history.store import Store
 from clawmini.providers.calls import Plan
 from clawmini.stamps.moment import Zone
@@ -103,8 +104,7 @@ class Placing:
         request, dialogue = self._request, self._dialogue
         client = clients.name_of(self._headers, request.body)
         if dialogue.is_side and not self._session:
-            name = f"{client}/{chats.SIDE_REQUESTS}"
-            return chats.find(self._db, name) or chats.create(self._db, name, client)
+            return chats.named(self._db, f"{client}/{chats.SIDE_REQUESTS}", client)
         places = reversed(range(len(dialogue.entries)))
         asked = next((dialogue.text(place) for place in places if dialogue.entries[place].role == "user"), "")
         name = "-".join(re.findall(r"[^\W_]+", asked[:200].lower())[:6])[:48].rstrip("-") or "untitled"

@@ -69,8 +69,8 @@ class Storer:
 
     def _background(self, index: int, now: str) -> Row:
         key = self.dialogue.request.entries[index].fingerprint
-        return messages.background(self.db, key) or messages.add(
-            self.db, self.chat_id, Draft(*self._wire(index), None, "context", key=key), now
+        return messages.add_once(
+            self.db, self.chat_id, key, lambda: Draft(*self._wire(index), None, "context"), now
         )
 
     def _wire(self, index: int) -> tuple[Message, str, bytes]:

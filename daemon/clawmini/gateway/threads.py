@@ -5,7 +5,8 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from clawmini.history import calls, messages
-from clawmini.history.messages import BACKGROUND, Row
+from clawmini.history.kinds import BACKGROUND
+from clawmini.history.messages import Row
 from clawmini.history.store import Store
 
 _MOST_ROWS = 200_000

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from clawmini.history import layouts, search
 from clawmini.history.database import Connection, Record
+from clawmini.history.kinds import NOT_BACKGROUND, QUIET
 
 VIEW_COLUMNS = ("id", "chat", "role", "display_role", "content", "created_at", "local_time", "timezone")
 _AT = "coalesce(created_at, stored_at)"
-_QUIET = "EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')"
 _COLUMNS = f"""
     m.id, chats.name AS chat, role, display_role, content, created_at,
     datetime(substr(created_at, 1, 19), utc_offset || ' seconds') AS local_time, timezone,
-    {_AT} AS at, kind, style, partial, attachments, tool_calls, call_id, parent_id, {_QUIET} AS quiet
+    {_AT} AS at, kind, style, partial, attachments, tool_calls, call_id, parent_id, {QUIET} AS quiet
 """
 
 
@@ -57,7 +57,7 @@ def answers_to_directives(db: Connection, after_id: int, through_id: int) -> lis
         SELECT {_COLUMNS} FROM visible_messages AS m CROSS JOIN chats ON chats.id = chat_id
         WHERE m.id > max(?1, ?2 - 1000) AND m.id <= ?2 AND client IS NULL
             AND (role = 'assistant' OR kind = 'log')
-            AND api IS NOT NULL AND content != '' AND tool_calls IS NULL AND NOT {_QUIET} AND (
+            AND api IS NOT NULL AND content != '' AND tool_calls IS NULL AND NOT {QUIET} AND (
                 SELECT kind FROM messages WHERE chat_id = m.chat_id AND id < m.id
                     AND 'user' IN (role, display_role)
                 ORDER BY id DESC LIMIT 1
@@ -114,8 +114,8 @@ def _conditions(wanted: Filter, query: search.Query) -> list[str]:
         f"{_AT} < :until": wanted.until,
         "m.id > :after_id": wanted.after_id is not None,
         "m.id < :before_id": wanted.before_id is not None,
-        f"NOT {_QUIET}": not wanted.quiet,
-        "kind NOT IN ('context', 'prompt')": not wanted.background,
+        f"NOT {QUIET}": not wanted.quiet,
+        NOT_BACKGROUND: not wanted.background,
         "has_literals(content)": query.literals,
     }
     return [condition for condition, used in options.items() if used]

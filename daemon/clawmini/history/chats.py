@@ -2,6 +2,7 @@
 
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history.database import Connection, Record
+from clawmini.history.kinds import NOT_BACKGROUND, QUIET
 
 SIDE_REQUESTS = "side-requests"  # a client's chat for those that name no conversation
 
@@ -19,8 +20,8 @@ def require(db: Connection, name: str) -> int:
     return chat_id
 
 
-def named(db: Connection, name: str) -> int:
-    return find(db, name) or create(db, name)
+def named(db: Connection, name: str, client: str | None = None) -> int:
+    return find(db, name) or create(db, name, client)
 
 
 def create(db: Connection, name: str, client: str | None = None, session: str | None = None) -> int:
@@ -49,13 +50,12 @@ def touch(db: Connection, chat_id: int, now: str) -> None:
 
 def latest(db: Connection, limit: int) -> list[Record]:
     """By latest activity, each with the start of its last message. A negative limit means all."""
-    query = """
+    query = f"""
         SELECT name, client, active_at, style, coalesce(substr(content, 1, 200), '') AS last_message
         FROM chats LEFT JOIN messages ON messages.id = (
             SELECT id FROM visible_messages AS m
-            WHERE chat_id = chats.id AND kind NOT IN ('context', 'prompt')
-                AND role != 'tool' AND content != ''
-                AND NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')
+            WHERE chat_id = chats.id AND {NOT_BACKGROUND}
+                AND role != 'tool' AND content != '' AND NOT {QUIET}
             ORDER BY id DESC LIMIT 1
         )
         WHERE active_at IS NOT NULL ORDER BY active_at DESC, chats.id DESC LIMIT ?

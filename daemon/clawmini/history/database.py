@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from clawmini.errors import ClawminiError
@@ -50,12 +50,15 @@ def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) 
 
 
 @contextmanager
-def opened(path: str, *, write: bool = False) -> Iterator[Connection]:
+def opened(
+    path: str, *, write: bool = False, before_migrating: Callable[[], None] = lambda: None
+) -> Iterator[Connection]:
     """A connection to the database, which is made or brought up to date first if need be."""
     try:
         if not is_current(path):
             from clawmini.history.migrate import migrate
 
+            before_migrating()
             migrate(path)
         with closing(connect(path, write=write)) as db:
             yield db

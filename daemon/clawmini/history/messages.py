@@ -2,18 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
 from clawmini.history.database import Connection, Record
+from clawmini.history.kinds import DIRECTIVES
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import time_to_show
 from clawmini.wire import FORMATS
 from clawmini.wire.message import Message
-
-DIRECTIVES = ("job", "reminder", "chat", "task", "result")  # kinds that act as the user
-BACKGROUND = ("context", "prompt")  # kinds that nobody said; each is stored once for all chats
 
 _ROW = """
     id, kind, role, display_role, created_at, timezone, utc_offset, abbreviation, elapsed, style, undated,
@@ -129,13 +127,10 @@ def _with_ids(db: Connection, columns: str, ids: Sequence[int]) -> list[Record]:
     return [by_id[row_id] for row_id in ids]
 
 
-def add_once(db: Connection, chat_id: int, draft: Draft, now: str) -> Row:
-    return background(db, draft.key) or add(db, chat_id, draft, now)
-
-
-def background(db: Connection, key: bytes | None) -> Row | None:
+def add_once(db: Connection, chat_id: int, key: bytes, draft: Callable[[], Draft], now: str) -> Row:
+    """The background message with this key. The draft is made only if there is none yet."""
     found = db.execute(f"SELECT {_ROW} FROM visible_messages WHERE key = ? LIMIT 1", (key,)).fetchone()
-    return row_of(found) if found else None
+    return row_of(found) if found else add(db, chat_id, draft()._replace(key=key), now)
 
 
 def in_context(db: Connection, chat_id: int) -> list[Record]:

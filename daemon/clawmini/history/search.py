@@ -5,8 +5,9 @@ import unicodedata
 from typing import NamedTuple
 
 from clawmini.history.database import Connection, transaction
+from clawmini.history.kinds import NOT_BACKGROUND
 
-SEARCHED = "kind NOT IN ('context', 'prompt') AND content != ''"
+SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
 _BATCH_ROWS = 200
 
 _ACCENTS = re.compile("[\u0300-\u036f\ufe0f]")

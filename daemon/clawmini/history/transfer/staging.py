@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, importing, layouts, search
 from clawmini.history.database import Connection, transaction
+from clawmini.history.kinds import NOT_BACKGROUND
 from clawmini.history.transfer.lines import DIGESTS, CallLine, ChatLine, Line, MessageLine
 from clawmini.history.transfer.reading import bad_line
 from clawmini.times import iso
@@ -145,10 +146,10 @@ def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
 
     Two conversations are never mixed: a chat is added to only if it holds the start of this one.
     """
-    earlier = """
+    earlier = f"""
         SELECT chats.id FROM new_messages AS new JOIN messages_uids USING (uid)
         CROSS JOIN main.messages ON messages.id = known JOIN chats ON chats.id = messages.chat_id
-        WHERE new.id BETWEEN :first AND :last AND new.chat = :name AND new.kind NOT IN ('context', 'prompt')
+        WHERE new.id BETWEEN :first AND :last AND new.chat = :name AND new.{NOT_BACKGROUND}
             AND (chats.name = :wanted OR instr(chats.name, :wanted || '-imported') = 1) LIMIT 1
     """
     query = """
