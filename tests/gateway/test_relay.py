@@ -212,6 +212,13 @@ def test_compressed_bodies_work_both_ways(world, name, compress):
     assert (world.provider.last.texts, world.said("assistant")) == ([stamped("09:07", "hi")], ["unpacked"])
 
 
+def test_a_local_providers_connection_is_not_used_again_after_a_stream(world):
+    for stream in (False, False, True, True):
+        Client(world, stream=stream).post([user("hi")])
+    ports = [request.port for request in world.provider.requests]
+    assert (ports[0] == ports[1], len(set(ports))) == (True, 3)
+
+
 def test_a_websocket_is_told_to_fall_back(world):
     assert (
         world.http(

@@ -21,6 +21,7 @@ class Received:
     path: str
     headers: object
     body: bytes
+    port: int  # the sender's, which tells its connections apart
 
     @property
     def json(self):
@@ -77,7 +78,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Received(self.command, self.path, self.headers, body)
+        request = Received(self.command, self.path, self.headers, body, self.client_address[1])
         answer = self.server.answer(request)
         if isinstance(answer, Raw):
             self.send(answer)

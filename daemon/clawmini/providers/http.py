@@ -80,19 +80,27 @@ class _Answer:
         self._response.close()  # one that was read to its end has gone back to the pool already
 
 
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+        max_line_size=65_536,
+        max_field_size=65_536,
+    )
+
+
 class Http:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
-            max_line_size=65_536,
-            max_field_size=65_536,
-        )
+        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=30))
+        # llama-server offers to keep a connection, then closes it just after a stream, under the next
+        # request. On this machine a new one costs little.
+        self._single_use = _session(aiohttp.TCPConnector(limit=0, force_close=True))
 
     async def send(self, outgoing: Outgoing) -> Answer:
+        session = self._single_use if outgoing.streams and outgoing.provider.is_local else self._pooled
         try:
-            response = await self._session.request(
+            response = await session.request(
                 outgoing.method,
                 url_for(outgoing.provider, outgoing.path),
                 headers=list(outgoing.headers),
@@ -106,4 +114,5 @@ class Http:
         return _Answer(outgoing, response)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._single_use.close()

@@ -30,6 +30,11 @@ Keep = Callable[[Connection, Draft, str], Row]  # stores a reply, given the time
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
+def _is_stream(answer: Answer, *, asked: bool) -> bool:
+    kind = answer.headers.get("Content-Type", "text/event-stream" if asked else "")
+    return answer.status < 300 and kind.startswith("text/event-stream")
+
+
 class Outlet(Protocol):
     """Where an answer goes: either `whole`, or `start` and then `write` for each chunk."""
 
@@ -81,11 +86,14 @@ class Exchange:
         self, path: str, headers: Iterable[tuple[str, str]], outlet: Outlet, patience: float | None
     ) -> None:
         """Raises if no answer came, or if it broke off. An answer that is an error only sets `error`."""
-        self._outgoing = Outgoing(self._call.provider, "POST", path, headers, self._call.body, patience)
+        streams = bool(self._call.plan.request.options.get("stream"))
+        self._outgoing = Outgoing(
+            self._call.provider, "POST", path, headers, self._call.body, patience, streams
+        )
         try:
             with closing(await self._road.send(self._outgoing)) as answer:
                 self.status, self.headers = answer.status, answer.headers
-                await (self._stream if self._is_stream(answer) else self._whole)(answer, outlet)
+                await (self._stream if _is_stream(answer, asked=streams) else self._whole)(answer, outlet)
         except (asyncio.CancelledError, ConnectionError):
             # Shielded, as a client's leaving can show as a failed write first and a cancellation next.
             await asyncio.shield(self._record(cancelled=True))
@@ -94,12 +102,6 @@ class Exchange:
             self.error = str(error) if isinstance(error, ClawminiError) else "a fault in clawmini"
             await asyncio.shield(self._record())
             raise
-
-    def _is_stream(self, answer: Answer) -> bool:
-        asked = "text/event-stream" if self._call.plan.request.options.get("stream") else ""
-        return answer.status < 300 and answer.headers.get("Content-Type", asked).startswith(
-            "text/event-stream"
-        )
 
     async def _read(self, answer: Answer) -> bytes:
         chunk = await answer.read()

@@ -14,6 +14,7 @@ class Outgoing(NamedTuple):
     headers: Iterable[tuple[str, str]]
     body: bytes
     patience: float | None = None  # seconds of silence to bear; None leaves that to the client
+    streams: bool = False
 
 
 class ConnectionFailure(ClawminiError):
