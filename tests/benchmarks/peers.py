@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
+from functools import partial
 from statistics import median
 
 from tests.benchmarks.load import Connection, Conversation
@@ -11,35 +12,49 @@ from tests.benchmarks.load import Connection, Conversation
 GATEWAYS = ("clawmini", "Portkey", "LiteLLM", "bare")
 
 
-async def added_time(targets, rounds, conversation_for, *, stream=False, keep=False):
-    """The median that each gateway adds to a direct call."""
+async def in_turn(talks, call):
+    """Milliseconds by target. Each makes one call, in a random order, so none is warmer than another."""
+    return {
+        connection.target.name: await call(connection, conversation)
+        for connection, conversation in random.sample(talks, len(talks))
+    }
+
+
+async def added_time(targets, rounds):
+    """The median that each gateway adds to a direct call, in what `rounds` yields."""
     connections = [await Connection.to(target) for target in targets]
-    times = defaultdict(list)
-    for number in range(-5, rounds):
-        conversations = [await conversation_for(connection) for connection in connections]
-        for connection, conversation in random.sample(
-            list(zip(connections, conversations, strict=True)), len(targets)
-        ):
-            took = await (
-                connection.turn(conversation) if keep else connection.call(conversation.ask(), stream)
-            )
-            if number >= 0:
-                times[connection.target.name].append(took)
+    times = [found async for found in rounds(connections)][5:]
     for connection in connections:
         connection.close()
-    direct = median(times.pop("direct"))
-    return {name: median(values) - direct for name, values in times.items()}
+    medians = {target.name: median(found[target.name] for found in times) for target in targets}
+    direct = medians.pop("direct")
+    return {name: value - direct for name, value in medians.items()}
 
 
-async def grown(connection, turns):
-    """A conversation that the gateway has seen turn by turn. The others keep no state, so they skip that."""
-    conversation = Conversation()
-    for _ in range(turns):
+async def sixth_turns(connections, count=200, *, stream=False):
+    for _ in range(count):
+        talks = [(connection, Conversation()) for connection in connections]
+        for _ in range(5):
+            await in_turn(talks, Connection.turn)
+        yield await in_turn(talks, lambda connection, talk: connection.call(talk.ask(), stream))
+
+
+async def late_turns(connections):
+    """Around the 500th. The gateways that keep no state skip the earlier ones."""
+    talks = [(connection, Conversation()) for connection in connections]
+    for connection, conversation in talks * 465:
         if connection.target.stamps:
             await connection.turn(conversation)
         else:
             conversation.answered(conversation.ask().reply_from(connection.target))
-    return conversation
+    for _ in range(65):
+        yield await in_turn(talks, Connection.turn)
+
+
+async def unseen_turns(connections):
+    for _ in range(25):
+        talks = [(connection, Conversation(unseen=1000)) for connection in connections]
+        yield await in_turn(talks, Connection.turn)
 
 
 async def throughput(target, seconds):
@@ -89,26 +104,16 @@ async def measure(programs):
     await asyncio.sleep(3)
     yield "Memory when idle, MB", {name: programs.megabytes(name) for name in GATEWAYS}
 
-    for target in targets:  # Node compiles what is hot
-        await throughput(target, 2)
-    yield "Added to 11 messages, ms", await added_time(targets, 300, lambda c: grown(c, 5))
-    long = {}
-
-    async def going_on(connection):
-        if connection.target.name not in long:
-            long[connection.target.name] = await grown(connection, 470)
-        return long[connection.target.name]
-
-    async def unseen(_):
-        return Conversation(unseen=1000)
-
-    yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, 60, going_on, keep=True)
-    yield "Added to 1,000 messages that are all new, ms", await added_time(targets, 15, unseen)
+    for target in targets[1:]:  # Node compiles what is hot
+        await throughput(target, 6)
+    yield "Added to 11 messages, ms", await added_time(targets, sixth_turns)
+    yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, late_turns)
+    yield "Added to 1,000 messages that are all new, ms", await added_time(targets, unseen_turns)
     # Portkey's streams fail on Node 20.
     streaming = [target for target in targets if target.name not in ("Portkey", "bare")]
     yield (
         "Added to a stream of 200 events, ms",
-        await added_time(streaming, 60, lambda c: grown(c, 5), stream=True),
+        await added_time(streaming, partial(sixth_turns, count=65, stream=True)),
     )
 
     rates = [{target.name: await throughput(target, 3) for target in targets[1:]} for _ in range(3)]

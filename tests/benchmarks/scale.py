@@ -14,7 +14,7 @@ from statistics import median, quantiles
 import psutil
 
 from tests.benchmarks.load import Connection, Conversation, prose
-from tests.benchmarks.peers import grown
+from tests.benchmarks.peers import sixth_turns
 from tests.support.world import APIS
 
 IMAGE = "data:image/png;base64,"
@@ -147,7 +147,7 @@ async def large_history(programs, count):
     found["99th percentile of small requests during the import, ms"] = await slowest_while(connection, busy)
     programs.run("clawmini", "send", "hi mark-00000001")
     found["A request of 11 messages, ms"] = median(
-        [await connection.turn(await grown(connection, 5)) for _ in range(50)]
+        [times["clawmini"] async for times in sixth_turns([connection], 50)]
     )
     commands = [
         *("history", "history --chat big", "history --since 2020-01-01 --until 2020-01-01"),
