@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from clawmini.chats.tools import tools_for
 from clawmini.history import messages
 from clawmini.history.database import Connection, Record
@@ -61,9 +63,9 @@ def sendable(items: list[Item], setup: Setup) -> list[Item]:
         message = item.message
         if not setup.tools:
             parts = (part for part in message.parts if part.kind not in ("call", "result"))
-            message = message._replace(parts=tuple(parts))
+            message = message.with_parts(list(parts))
         from_echo = item.record["provider"] == ECHO != setup.provider.name
-        if not from_echo and (message.text.strip() or message.of_kind("call") or message.of_kind("result")):
+        if not from_echo and (message.text.strip() or message.calls or message.results):
             kept.append(item._replace(message=message))
     return kept
 
@@ -82,8 +84,8 @@ def assemble(items: list[Item], setup: Setup) -> Request:
             then = (record["style"], record["system_digest"], record["tools_digest"])
             unchanged = unchanged and same_model and then == now and record["length"] == before
             if not same_model or (not unchanged and message.signatures):
-                parts = (part._replace(source=None) for part in message.parts if part.kind != "thinking")
-                message = message._replace(parts=tuple(parts))
+                parts = (replace(part, source=None) for part in message.parts if part.kind != "thinking")
+                message = message.with_parts(list(parts))
         said.append(message)
     return setup.build(said[::-1])
 

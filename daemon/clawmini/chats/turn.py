@@ -1,7 +1,7 @@
 """One turn: the calls from a stored message to the model's last word on it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import pairwise
@@ -154,7 +154,7 @@ class Turn:
         if prompt := self.setup.system_prompt:
             draft = partial(own_draft, Message.saying("system", prompt), None, "prompt", None)
             rows.insert(0, messages.add_once(db, self._chat_id, digest("prompt", prompt), draft, now))
-        plan = Plan(self._chat_id, request, rows, rows[-1].id)
+        plan = Plan(calls.next_id(db), self._chat_id, request, rows, rows[-1].id)
         return open_call(self._road.store, self.setup.provider, plan, self.setup.style, now)
 
     def _keep(self, db: Connection, draft: Draft, now: str) -> Row:
@@ -169,7 +169,7 @@ class Turn:
             self._cut_at = None
         if draft.partial:
             return reply
-        if self.setup.tools and (tool_calls := draft.message.of_kind("call")):
+        if self.setup.tools and (tool_calls := draft.message.calls):
             self._run_tools(db, tool_calls, reply, datetime.fromisoformat(now))
             self._outcome = None
             return reply
@@ -180,13 +180,13 @@ class Turn:
         self._outcome = Outcome(text, quiet)
         return reply
 
-    def _run_tools(self, db: Connection, tool_calls: list[Part], parent: Row, now: datetime) -> None:
+    def _run_tools(self, db: Connection, tool_calls: Sequence[Part], parent: Row, now: datetime) -> None:
         offered = [tool.name for tool in self.setup.tools]
         for call in tool_calls:
             self._tell("notice", f"tool: {call.name[:60]}")
             result = Part("result", self._toolbox.run(db, call, offered, now), call.id)
             draft = own_draft(
-                Message("tool", (result,)), Moment.of(now, self._toolbox.zone), "message", parent.id
+                Message("tool", [result]), Moment.of(now, self._toolbox.zone), "message", parent.id
             )
             parent = messages.add(db, self._chat_id, draft, iso(now))
 

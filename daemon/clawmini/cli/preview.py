@@ -34,6 +34,6 @@ def preview(arguments: Namespace) -> None:
     )
     for item in prompt + request[wire.messages_field]:
         message = wire.parse(dumps(item))
-        calls = [f"-> {call.name}({call.text})" for call in message.of_kind("call")]
+        calls = [f"-> {call.name}({call.text})" for call in message.calls]
         text = "\n".join(filter(None, [message.text, *calls]))
         show(f"{styled(f'{message.role}:', 'bold')} {inert(text)}")

@@ -9,9 +9,9 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from clawmini.gateway.dialogue import Dialogue
 from clawmini.gateway.matching import Keys, pair_up, run_around
@@ -25,12 +25,12 @@ _MOST_ANCHORS = 3 * candidates.MOST
 _TELLING_CHARACTERS = 200  # so much text does not come twice by chance
 
 
-class Alignment(NamedTuple):
+class Alignment(Struct):
     rows: list[Row | None]  # one for each message of the history
     chat_id: int | None  # where they were found
 
 
-class _Rank(NamedTuple):
+class _Rank(Struct, order=True):
     found: int
     reach: int  # how far into the history
     in_session: bool
@@ -38,14 +38,13 @@ class _Rank(NamedTuple):
     unextended: bool
 
 
-class _Match(NamedTuple):
+class _Match(Struct):
     rows: list[Row | None]
     chat_id: int
     rank: _Rank
 
 
-@dataclass
-class Aligner:
+class Aligner(Struct):
     db: Connection
     threads: Threads
     dialogue: Dialogue
@@ -56,7 +55,8 @@ class Aligner:
         """Of the first `length` messages of the dialogue, which are its history."""
         found = self._align(length)
         # A client that trims to a budget can bring back turns that its last request left out.
-        while (first := next(filter(None, found.rows), None)) and (missing := found.rows.index(first)):
+        while found.chat_id and not found.rows[0] and (first := next(filter(None, found.rows), None)):
+            missing = found.rows.index(first)
             earlier = self._align(missing)
             if earlier.chat_id != found.chat_id or any(
                 row.id >= first.id for row in filter(None, earlier.rows)
@@ -69,7 +69,7 @@ class Aligner:
         keys = self.dialogue.keys[:length]
         perfect = _Rank(length, length, self.session_chat is not None, same_prompt=True, unextended=True)
         best: list[_Match] = []
-        for here, anchor in islice(self._anchors(length), _MOST_ANCHORS):
+        for here, anchor in islice(self._anchors(keys), _MOST_ANCHORS):
             most = best[0].rank.found if best else 0
             if here + 1 < most:  # no earlier anchor can explain more
                 break
@@ -86,26 +86,27 @@ class Aligner:
         agreed = [rows[0] if len(set(rows)) == 1 else None for rows in opinions]
         return Alignment(agreed, best[0].chat_id if any(agreed) else None)
 
-    def _anchors(self, length: int) -> Iterator[tuple[int, Candidate]]:
+    def _anchors(self, keys: Keys) -> Iterator[tuple[int, Candidate]]:
         """The likeliest first. The chain finds a whole history among any number that end alike."""
-        for here in reversed(range(length)):
-            key, seen = self.dialogue.entries[here].key, set()
-            for found in self._lookups(here, key):
+        for here in reversed(range(len(keys))):
+            if here < len(keys) - 1 and not candidates.any_with_key(self.db, keys[here]):
+                continue
+            seen = set()
+            for found in self._lookups(here, keys[here]):
                 if found.id not in seen:
                     seen.add(found.id)
                     yield here, found
 
-    def _lookups(self, here: int, key: bytes) -> Iterator[Candidate]:
+    def _lookups(self, here: int, key: bytes | None) -> Iterator[Candidate]:
         if self.session_chat:
             yield from candidates.late_in_chat(self.db, key, self.session_chat)
-        if candidates.any_with_key(self.db, key):
-            yield from candidates.with_chain(self.db, self.dialogue.chain(here + 1))
-            yield from candidates.with_key(self.db, key)
+        yield from candidates.with_chain(self.db, self.dialogue.chain(here + 1))
+        yield from candidates.with_key(self.db, key)
 
     def _match(self, keys: Keys, here: int, anchor: Candidate, *, whole: bool) -> _Match | None:
         """With `whole`, only an unbroken match of every message is worth the work."""
         thread = self.threads.of(anchor.call_id)
-        there = next((n for n in reversed(range(len(thread.rows))) if thread.rows[n].id == anchor.id), None)
+        there = thread.place_of(anchor.id)
         if there is None:
             return None
         start, stop = run_around(keys, thread.keys, here, there)
@@ -121,11 +122,12 @@ class Aligner:
             for ours, theirs in (pairs | self._unglued(pairs | {start: start + shift}, thread)).items():
                 rows[ours] = thread.rows[theirs]
         in_session = anchor.chat_id == self.session_chat
-        if not in_session and not self._is_beyond_chance(rows, here, anchor, thread):
+        found = len(rows) - rows.count(None)
+        if not in_session and not self._is_beyond_chance(rows, found, here, anchor, thread):
             return None
         last = thread.rows[stop - 1 + shift]
         unextended = not candidates.is_extended(self.db, anchor.chat_id, last.id)
-        found, same_prompt = len(rows) - rows.count(None), thread.prompt == self.dialogue.prompt
+        same_prompt = thread.prompt == self.dialogue.prompt
         return _Match(rows, anchor.chat_id, _Rank(found, stop, in_session, same_prompt, unextended))
 
     def _unglued(self, pairs: dict[int, int], thread: Thread) -> dict[int, int]:
@@ -140,13 +142,14 @@ class Aligner:
                     found[ours - 1] = theirs - 1
         return found
 
-    def _is_beyond_chance(self, rows: list[Row | None], here: int, anchor: Candidate, thread: Thread) -> bool:
-        found = len(rows) - rows.count(None)
+    def _is_beyond_chance(
+        self, rows: list[Row | None], found: int, here: int, anchor: Candidate, thread: Thread
+    ) -> bool:
         if self.dialogue.entries[here].identified:
             return True
         if found == 1:
             return here == 0 and self._is_unanswered_opening(anchor)
-        if None not in rows[:here]:
+        if found == len(rows) or all(rows[:here]):
             return True
         # Turns that we never saw come first. Is it ours, changed, or a stranger that ends as ours did?
         replies = [n for n in range(1, here + 1) if self.dialogue.entries[n].role == "assistant"]

@@ -95,19 +95,19 @@ _SESSION_HEADERS = [name for client in CLIENTS for name in client.session_header
 _START_BYTES = 400
 
 
-def _gives_itself_away(client: Client, headers: Mapping[str, str], body: bytes) -> bool:
+def _seen(headers: Mapping[str, str], body: bytes, *, by_session: bool) -> str:
     agent, start = headers.get("User-Agent", "").lower(), body[:_START_BYTES].decode("latin-1")
-    return bool(client.user_agent and agent.startswith(client.user_agent)) or any(
-        map(start.__contains__, client.says)
-    )
+    for name, user_agent, session_headers, says, _ in CLIENTS:
+        if (user_agent and agent.startswith(user_agent)) or (says and any(map(start.__contains__, says))):
+            return name
+        if by_session and any(map(headers.get, session_headers)):
+            return name
+    return ""
 
 
 def client_of(headers: Mapping[str, str], body: bytes) -> str:
     """The name of the known client that a request looks to be from, or nothing."""
-    for client in CLIENTS:
-        if _gives_itself_away(client, headers, body) or any(map(headers.get, client.session_headers)):
-            return client.name
-    return ""
+    return _seen(headers, body, by_session=True)
 
 
 def habits_of(name: str) -> Habits:
@@ -116,14 +116,14 @@ def habits_of(name: str) -> Habits:
 
 
 def session_of(headers: Mapping[str, str]) -> str | None:
-    return next((ascii(headers[name][:200])[1:-1] for name in _SESSION_HEADERS if headers.get(name)), None)
+    session = next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
+    return session and ascii(session[:200])[1:-1]
 
 
 def name_of(headers: Mapping[str, str], body: bytes) -> str:
     """For a chat's name. A session header alone is too little, as anyone's script can send one."""
-    for client in CLIENTS:
-        if _gives_itself_away(client, headers, body):
-            return client.name
+    if name := _seen(headers, body, by_session=False):
+        return name
     agent = headers.get("User-Agent", "").lower()
     # The official SDKs say "OpenAI/Python 3.1" or "AsyncAnthropic/Python 2.0".
     product = re.match(r"(?:async)?([a-z][a-z0-9_-]{0,30}(?:/[a-z]{2,10}\b)?)", agent)

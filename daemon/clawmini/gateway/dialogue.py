@@ -1,11 +1,12 @@
 """What was really said in a request: not the system prompt, client context, made-up turns or a prefill."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import TypeVar
 
 from xxhash import xxh3_64, xxh3_64_digest
 
-from clawmini.wire.entry import DIGEST_BYTES
+from clawmini.wire.entry import DIGEST_BYTES, Entry
 from clawmini.wire.request import Request
 
 T = TypeVar("T")
@@ -16,40 +17,47 @@ class Dialogue:
 
     def __init__(self, request: Request, is_stored: Callable[[bytes], bool]) -> None:
         """`is_stored` takes a chain. A last reply that we stored is no prefill, but one to go on with."""
-        everything = request.entries
+        everything, end = request.entries, len(request.entries) - 1
         self.request = request
-        self.is_side = "side" in (everything[0].habit, everything[-1].habit)
+        self.is_side = "side" in (everything[0].habit, everything[end].habit)
         self.prompt = everything[0].fingerprint if request.system_length else None
         self.prefill = ""
-        self.background = [index for index, entry in enumerate(everything) if entry.role == "system"]
-        after_made_up = [index + 1 for index in self.background if everything[index].habit == "made_up"]
-        self.background += [
-            i for i in after_made_up if i < len(everything) and everything[i].role == "assistant"
-        ]
+        self.background: list[int] = []
+        for index in request.outline.background:
+            self.background.append(index)
+            if (
+                everything[index].habit == "made_up"
+                and index < end
+                and everything[index + 1].role == "assistant"
+            ):
+                self.background.append(index + 1)
         self._select()
-        last, at_end = everything[-1], self.indexes[-1:] == [len(everything) - 1]
-        if at_end and last.role == "assistant" and not last.calls_tools and not is_stored(self.chain()):
-            self.prefill = self.text(-1)
-            self.background.append(self.indexes[-1])
+        is_open = everything[end].role == "assistant" and not everything[end].calls_tools
+        if is_open and end not in self.background and not is_stored(self.chain()):
+            self.prefill = request.message(end).text
+            self.background.append(end)
             self._select()
         self._hasher, self._hashed = xxh3_64(), 0
 
     def _select(self) -> None:
-        self.background.sort()
-        self.indexes: list[int] = []
-        self.entries = self.request.entries[:0]
-        starts, ends = (
-            [0, *(index + 1 for index in self.background)],
-            [*self.background, len(self.request.entries)],
-        )
-        for start, end in zip(starts, ends, strict=True):
-            self.indexes += range(start, end)
-            self.entries += self.request.entries[start:end]
-        self.keys: list[bytes | None] = [entry.key for entry in self.entries]
-        self._links = b"".join([entry.link for entry in self.entries])
+        everything, outline = self.request.entries, self.request.outline
+        self.entries: list[Entry] = []
+        self.keys: list[bytes | None] = []
+        self._links = bytearray()
+        self._said_before: list[int] = []  # for each background message, how many of the dialogue's
+        start = 0
+        for end in (*self.background, len(everything)):
+            self.entries += everything[start:end]
+            self.keys += outline.keys[start:end]
+            self._links += outline.links[start * DIGEST_BYTES : end * DIGEST_BYTES]
+            self._said_before.append(len(self.entries))
+            start = end + 1
+
+    def index(self, place: int) -> int:
+        return place + bisect_right(self._said_before, place)
 
     def text(self, place: int) -> str:
-        return self.request.message(self.indexes[place]).text
+        return self.request.message(self.index(place)).text
 
     def chain(self, length: int | None = None, then: bytes = b"") -> bytes:
         """A digest of its first messages, or of all, and of one more link."""
@@ -74,7 +82,9 @@ class Dialogue:
     def merged(self, said: list[T], background: list[T]) -> list[T]:
         """Something for each place and for each background message, in the request's order."""
         merged: list[T] = []
-        for count, (index, item) in enumerate(zip(self.background, background, strict=True)):
-            merged += said[len(merged) - count : index - count]
+        start = 0
+        for end, item in zip(self._said_before, background, strict=False):
+            merged += said[start:end]
             merged.append(item)
-        return merged + said[len(merged) - len(background) :]
+            start = end
+        return merged + said[start:]

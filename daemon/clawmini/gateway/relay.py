@@ -1,24 +1,27 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from clawmini.gateway import clients
-from clawmini.gateway.placing import Placing
+from clawmini.gateway.placing import Placer
+from clawmini.gateway.storing import Storer
 from clawmini.gateway.threads import Threads
 from clawmini.history.database import Connection
+from clawmini.history.messages import Draft, Row
 from clawmini.providers import stamping
 from clawmini.providers.calls import Call, open_call
 from clawmini.providers.road import Exchange, Outlet, Road
+from clawmini.providers.stamping import Stamped
 from clawmini.providers.transport import Outgoing
+from clawmini.recent import Recent
 from clawmini.settings.model import Settings
 from clawmini.settings.zones import zone_for
-from clawmini.times import iso
+from clawmini.stamps.moment import Moment
 from clawmini.wire import FORMATS
 from clawmini.wire.format import Format
-from clawmini.wire.reader import Reader
+from clawmini.wire.reader import RECENT_BYTES, Reader, weight_of
 from clawmini.wire.spans import UnknownShapeError
 
 # Assistants' threads and stored completions have a /messages too, which is something else.
@@ -30,6 +33,7 @@ class Endpoint(NamedTuple):
     only_counts: bool
 
 
+@lru_cache(maxsize=64)
 def endpoint_of(path: str) -> Endpoint | None:
     """By the path and not by the provider, since one server can speak all three formats."""
     path = path.partition("?")[0].rstrip("/")
@@ -46,16 +50,17 @@ class Gateway:
         self._road = road
         self._threads = Threads(road.store)
         self._reader = cache(lambda wire, client: Reader(wire, clients.habits_of(client)))
+        self._stamped: Recent[int, Stamped] = Recent(RECENT_BYTES)  # by the request's serial
 
     async def relay(
         self, outgoing: Outgoing, headers: Mapping[str, str], settings: Settings, outlet: Outlet
     ) -> None:
         """`headers` are the client's own, before any were left out for the next hop."""
-        endpoint = endpoint_of(outgoing.path) if outgoing.method == "POST" else None
-        if endpoint:
-            # That error comes before anything is sent, and takes back whatever was stored.
-            with suppress(UnknownShapeError):
+        if outgoing.method == "POST" and (endpoint := endpoint_of(outgoing.path)):
+            try:
                 return await self._stamp_and_relay(endpoint, outgoing, headers, settings, outlet)
+            except UnknownShapeError:
+                pass  # that comes before anything is sent, and takes back whatever was stored
         return await self._road.pass_through(outgoing, outlet)
 
     async def _stamp_and_relay(
@@ -67,23 +72,30 @@ class Gateway:
         outlet: Outlet,
     ) -> None:
         request = self._reader(endpoint.wire, clients.client_of(headers, outgoing.body)).read(outgoing.body)
-        store, now = self._road.store, self._road.clock()
-        zone, style = zone_for(settings.timezone), settings.style.name
+        store, zone, style = self._road.store, zone_for(settings.timezone), settings.style.name
+        arrival = Moment.of(self._road.clock(), zone)
+        placer = Placer(store, self._threads, request, headers, arrival)
+        earlier = self._stamped.take(request.follows) or stamping.NOTHING
 
         def stamp_only(_: Connection) -> bytes:
-            plan = Placing(store, self._threads, request, headers, now, zone).plan
-            return stamping.stamp(request, plan.rows, style, dated=plan.dated).body
+            plan = placer.place().plan
+            return stamping.stamp(request, plan.rows, style, dated=plan.dated, earlier=earlier).body
 
-        def place(_: Connection) -> tuple[Placing, Call]:
-            placing = Placing(store, self._threads, request, headers, now, zone)
-            call = open_call(store, outgoing.provider, placing.plan, style, iso(now))
-            self._threads.remember(call.id, placing.thread)
-            return placing, call
+        def open_its_call(_: Connection) -> tuple[Call, Storer]:
+            placed = placer.place()
+            call = open_call(store, outgoing.provider, placed.plan, style, arrival.at, earlier)
+            self._threads.remember(call.id, placed.thread)
+            return call, placed.storer
+
+        def keep_reply(_: Connection, draft: Draft, now: str) -> Row:
+            reply = storer.keep_reply(draft, now)
+            self._threads.add_reply(call.id, reply)
+            return reply
 
         if endpoint.only_counts:
-            return await self._road.pass_through(
-                outgoing._replace(body=await store.rehearse(stamp_only)), outlet
-            )
-        placing, call = await store.write(place)
-        exchange = Exchange(self._road, call, zone, placing.keep_reply)
+            outgoing.body = await store.write(stamp_only, kept=False)
+            return await self._road.pass_through(outgoing, outlet)
+        call, storer = await store.write(open_its_call)
+        self._stamped.keep(request.serial, call.stamped, weight_of(request))
+        exchange = Exchange(self._road, call, zone, keep_reply)
         return await exchange.run(outgoing.path, outgoing.headers, outlet, patience=None)

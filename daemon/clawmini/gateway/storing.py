@@ -1,78 +1,80 @@
 """Stores what is new in a client's request, and the reply to it."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from itertools import chain, compress, count
+from operator import not_
+
+from msgspec import Struct
 
 from clawmini.gateway.dialogue import Dialogue
 from clawmini.history import calls, messages
 from clawmini.history.database import Connection
 from clawmini.history.messages import Draft, Row
-from clawmini.stamps.moment import Moment, Zone
-from clawmini.times import iso
+from clawmini.stamps.moment import Moment
 from clawmini.wire.entry import key_of, link_of
-from clawmini.wire.message import Message, Part
+from clawmini.wire.message import Part
 
 
-@dataclass
-class Storer:
+class Storer(Struct):
     db: Connection
     chat_id: int
+    call_id: int
     dialogue: Dialogue
-    now: datetime
-    zone: Zone
+    arrival: Moment
 
     def fill(self, found: list[Row | None], held: list[Row]) -> list[Row]:
         """A row for each message of the request, given those that were found for its dialogue.
 
         `held` is what the provider keeps of the conversation before it.
         """
-        dialogue, stored_at = self.dialogue, iso(self.now)
-        background = [self._background(index, stored_at) for index in dialogue.background]
-        arrived, call_id = dialogue.first_to_arrive_now(), calls.next_id(self.db)
+        dialogue = self.dialogue
+        background = list(map(self._background, dialogue.background))
+        arrived = dialogue.first_to_arrive_now()
         said: list[Row] = []
         parent = held[-1] if held else None
-        for place in [place for place, row in enumerate(found) if row is None]:
+        for place in compress(count(), map(not_, found)):
             if place > len(said):
                 said += filter(None, found[len(said) : place])
                 parent = said[-1]
-            entry, index = dialogue.entries[place], dialogue.indexes[place]
+            entry, index = dialogue.entries[place], dialogue.index(place)
             if dialogue.is_side or (entry.habit == "doubtful" and place < arrived):
-                said.append(self._background(index, stored_at))
+                said.append(self._background(index))
                 continue
-            moment = self._moment(entry.role, said, held) if place >= arrived else None
-            chain = dialogue.next_chain(place)
-            draft = Draft(
-                *self._wire(index), moment, "message", parent and parent.id, call_id, entry.key, chain
-            )
+            draft = self._draft(index, "message")
+            draft.parent_id, draft.call_id = parent.id if parent else None, self.call_id
+            draft.key, draft.chain = dialogue.keys[place], dialogue.next_chain(place)
+            if place >= arrived:
+                draft.moment = self.arrival.after(_last_shown(said, held) if entry.role == "user" else None)
             # A signed reply that a crash kept from being stored was still made with its call's style.
             if entry.signed and parent and (lost := calls.answering(self.db, parent.id)):
-                draft = draft._replace(style=lost["style"], undated=bool(lost["undated"]))
-            parent = messages.add(self.db, self.chat_id, draft, stored_at)
+                draft.style, draft.undated = lost["style"], bool(lost["undated"])
+            parent = messages.add(self.db, self.chat_id, draft, self.arrival.at)
             said.append(parent)
         said += filter(None, found[len(said) :])
         return dialogue.merged(said, background)
 
     def keep_reply(self, draft: Draft, now: str) -> Row:
         if self.dialogue.is_side:
-            return messages.add(self.db, self.chat_id, draft._replace(kind="context", parent_id=None), now)
+            draft.kind, draft.parent_id = "context", None
+            return messages.add(self.db, self.chat_id, draft, now)
         reply, prefill = draft.message, self.dialogue.prefill
         if prefill and not reply.text.startswith(prefill):  # the client will send both back as one reply
             others = (part for part in reply.parts if part.kind != "text")
-            reply = reply._replace(parts=(Part("text", prefill + reply.text), *others))
-        key = key_of(reply)
-        chain = self.dialogue.chain(then=link_of(reply, key))
-        return messages.add(self.db, self.chat_id, draft._replace(message=reply, key=key, chain=chain), now)
+            reply = draft.message = reply.with_parts([Part("text", prefill + reply.text), *others])
+        draft.key = key_of(reply)
+        draft.chain = self.dialogue.chain(then=link_of(reply, draft.key))
+        return messages.add(self.db, self.chat_id, draft, now)
 
-    def _moment(self, role: str, said: list[Row], held: list[Row]) -> Moment:
-        earlier = (row.shown for rows in (said, held) for row in reversed(rows) if row.shown)
-        return Moment.of(self.now, self.zone, next(earlier, None) if role == "user" else None)
+    def _background(self, index: int) -> Row:
+        key, now = self.dialogue.request.entries[index].fingerprint, self.arrival.at
+        return messages.add_once(self.db, self.chat_id, key, lambda: self._draft(index, "context"), now)
 
-    def _background(self, index: int, now: str) -> Row:
-        key = self.dialogue.request.entries[index].fingerprint
-        return messages.add_once(
-            self.db, self.chat_id, key, lambda: Draft(*self._wire(index), None, "context"), now
-        )
-
-    def _wire(self, index: int) -> tuple[Message, str, bytes]:
+    def _draft(self, index: int, kind: str) -> Draft:
         request = self.dialogue.request
-        return request.message(index), request.wire.name, request.items(index)
+        return Draft(request.message(index), request.wire.name, request.items(index), None, kind)
+
+
+def _last_shown(said: list[Row], held: list[Row]) -> Moment | None:
+    for row in chain(reversed(said), reversed(held)):
+        if row.shown:
+            return row.shown
+    return None

@@ -1,12 +1,13 @@
 """The record of each provider call: written before it is sent, and closed once."""
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from clawmini.history.database import Connection, Record
 from clawmini.history.messages import new_uid
 
 
-class Start(NamedTuple):
+class Start(Struct):
     id: int
     chat_id: int
     provider: str
@@ -27,7 +28,7 @@ class Start(NamedTuple):
     messages_digest: bytes
 
 
-class End(NamedTuple):
+class End(Struct):
     outcome: str
     status: int | None
     first_token_ms: float | None
@@ -41,10 +42,10 @@ class End(NamedTuple):
 
 
 _START = f"""
-    INSERT INTO calls (uid, outcome, {", ".join(Start._fields)})
-    VALUES (?, 'running', {", ".join("?" * len(Start._fields))})
+    INSERT INTO calls (uid, outcome, {", ".join(Start.__struct_fields__)})
+    VALUES (?, 'running', {", ".join("?" * len(Start.__struct_fields__))})
 """
-_END = f"UPDATE calls SET {', '.join(f'{name} = ?' for name in End._fields)} WHERE id = ?"
+_END = f"UPDATE calls SET {', '.join(f'{name} = ?' for name in End.__struct_fields__)} WHERE id = ?"
 
 
 def next_id(db: Connection, table: str = "calls") -> int:
@@ -53,11 +54,11 @@ def next_id(db: Connection, table: str = "calls") -> int:
 
 
 def start(db: Connection, call: Start) -> None:
-    db.execute(_START, (new_uid(), *call))
+    db.execute(_START, (new_uid(), *astuple(call)))
 
 
 def end(db: Connection, call_id: int, result: End) -> None:
-    db.execute(_END, (*result, call_id))
+    db.execute(_END, (*astuple(result), call_id))
 
 
 def interrupt_running(db: Connection) -> None:

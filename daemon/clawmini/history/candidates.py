@@ -1,13 +1,13 @@
 """Stored messages that a re-sent one might be, newest first."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from clawmini.history.database import Connection
 
 MOST = 32
 
 
-class Candidate(NamedTuple):
+class Candidate(Struct, frozen=True):
     id: int
     chat_id: int
     call_id: int
@@ -29,11 +29,11 @@ def with_chain(db: Connection, chain: bytes) -> list[Candidate]:
     return _find(db, "chain = ?", chain)
 
 
-def with_key(db: Connection, key: bytes) -> list[Candidate]:
+def with_key(db: Connection, key: bytes | None) -> list[Candidate]:
     return _find(db, "key = ?", key)
 
 
-def any_with_key(db: Connection, key: bytes) -> bool:
+def any_with_key(db: Connection, key: bytes | None) -> bool:
     return bool(db.execute("SELECT 1 FROM messages WHERE key = ? LIMIT 1", (key,)).fetchone())
 
 
@@ -42,7 +42,7 @@ def key_of_item(db: Connection, item_id: str) -> bytes | None:
     return found[0] if found else None
 
 
-def late_in_chat(db: Connection, key: bytes, chat_id: int) -> list[Candidate]:
+def late_in_chat(db: Connection, key: bytes | None, chat_id: int) -> list[Candidate]:
     late = f"SELECT id FROM messages WHERE chat_id = ? ORDER BY id DESC LIMIT {MOST}"
     return _find(db, f"m.id IN ({late}) AND +key = ?", chat_id, key)
 

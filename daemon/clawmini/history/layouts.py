@@ -10,8 +10,10 @@ from operator import ne
 from typing import Any, NamedTuple
 
 from clawmini.history.database import Connection
+from clawmini.recent import Recent
 
 _SHORTEST_CHAIN = 64
+_MOST_IDS = 200_000
 
 
 class Layout(NamedTuple):
@@ -21,9 +23,10 @@ class Layout(NamedTuple):
 
 def shared_start(first: list[Any], second: list[Any]) -> int:
     """How many items two lists have in common at their start."""
-    shorter = min(len(first), len(second))
-    if first[:shorter] == second[:shorter]:
-        return shorter
+    if len(first) > len(second):
+        first, second = second, first
+    if first == second[: len(first)]:
+        return len(first)
     return next(compress(count(), map(ne, first, second)))
 
 
@@ -76,23 +79,19 @@ class Layouts:
     """The daemon's layouts, with the recent ones kept in memory."""
 
     def __init__(self, db: Connection) -> None:
-        from cachetools import LRUCache  # commands only call `load`, and need not pay for this
-
         self._db = db
-        self.cache: LRUCache[int, Layout] = LRUCache(
-            300_000, lambda layout: min(len(layout.ids), 200_000) + 50
-        )
+        self.cache: Recent[int, Layout] = Recent(_MOST_IDS)
 
     def of(self, call_id: int) -> Layout:
-        found = self.cache.get(call_id)
-        if found is None:
-            found = self.cache[call_id] = load(self._db, call_id)
-        return found
+        return self.cache.get(call_id) or self._keep(call_id, load(self._db, call_id))
 
     def plan(self, call_id: int, ids: list[int], base_id: int | None) -> tuple[int | None, str]:
         """The base and the text to store. A chain of bases gets no longer than the list that it gives."""
         base = self.of(base_id) if base_id else None
         if base is None or base.chain >= max(_SHORTEST_CHAIN, len(ids)):
             base_id, base = None, Layout([], -1)
-        self.cache[call_id] = Layout(ids, base.chain + 1)
+        self._keep(call_id, Layout(ids, base.chain + 1))
         return base_id, encode(ids, base.ids)
+
+    def _keep(self, call_id: int, layout: Layout) -> Layout:
+        return self.cache.keep(call_id, layout, len(layout.ids) + 100)

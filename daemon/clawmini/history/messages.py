@@ -4,7 +4,9 @@ import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from clawmini.history.database import Connection, Record
 from clawmini.history.kinds import DIRECTIVES
@@ -19,7 +21,7 @@ _ROW = """
 """
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True, gc=False):
     """A stored message, less its text."""
 
     id: int
@@ -31,7 +33,7 @@ class Row(NamedTuple):
     undated: bool
 
 
-class Draft(NamedTuple):
+class Draft(Struct):
     """A message to store."""
 
     message: Message
@@ -61,30 +63,24 @@ def add(db: Connection, chat_id: int, draft: Draft, now: str) -> Row:
     message, moment = draft.message, draft.moment
     role = message.role if draft.kind == "message" else "system"
     display_role = "user" if draft.kind in DIRECTIVES else None
-    content, attachments = storable(message.text), len(message.of_kind("attachment"))
-    tool_calls = [{"name": call.name, "arguments": call.text} for call in message.of_kind("call")]
+    content, attachments = storable(message.text), len(message.attachments)
+    tool_calls = [{"name": call.name, "arguments": call.text} for call in message.calls]
     item_id = storable(message.id) if draft.style and message.id else None
     added = db.execute(
         """
         INSERT INTO messages (
-            uid, chat_id, parent_id, call_id, kind, role, display_role,
-            created_at, timezone, utc_offset, abbreviation, elapsed, stored_at,
-            style, undated, partial, key, chain, item_id, attachments, api, tool_calls, content, wire
+            created_at, timezone, utc_offset, abbreviation, elapsed,
+            uid, chat_id, parent_id, call_id, kind, role, display_role, stored_at,
+            style, undated, partial, key, chain, item_id, attachments,
+            api, tool_calls, content, wire
         ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
         """,
-        (
-            *(new_uid(), chat_id, draft.parent_id, draft.call_id, draft.kind, role, display_role),
-            *(moment or (None,) * 5),
-            *(now, draft.style, int(draft.undated), int(draft.partial), draft.key, draft.chain, item_id),
-            *(
-                attachments,
-                draft.api,
-                json.dumps(tool_calls) if tool_calls else None,
-                content,
-                b"[%b]" % draft.items,
-            ),
+        (moment or (None,) * 5) + (
+            new_uid(), chat_id, draft.parent_id, draft.call_id, draft.kind, role, display_role, now,
+            draft.style, int(draft.undated), int(draft.partial), draft.key, draft.chain, item_id, attachments,
+            draft.api, json.dumps(tool_calls) if tool_calls else None, content, b"[%b]" % draft.items,
         ),
-    )
+    )  # fmt: skip
     shown = time_to_show(role, display_role, content, attachments, moment)
     return Row(added.lastrowid or 0, draft.kind, draft.key, bool(moment), shown, draft.style, draft.undated)
 
@@ -106,9 +102,7 @@ def message_of(record: Record) -> Message:
     message = FORMATS[record["api"]].parse(record["wire"][1:-1].encode())
     if record["role"] == "assistant":
         return (
-            Message.saying("assistant", message.text)
-            if record["partial"]
-            else message._replace(role="assistant")
+            Message.saying("assistant", message.text) if record["partial"] else message.with_role("assistant")
         )
     return message
 
@@ -130,7 +124,7 @@ def _with_ids(db: Connection, columns: str, ids: Sequence[int]) -> list[Record]:
 def add_once(db: Connection, chat_id: int, key: bytes, draft: Callable[[], Draft], now: str) -> Row:
     """The background message with this key. The draft is made only if there is none yet."""
     found = db.execute(f"SELECT {_ROW} FROM visible_messages WHERE key = ? LIMIT 1", (key,)).fetchone()
-    return row_of(found) if found else add(db, chat_id, draft()._replace(key=key), now)
+    return row_of(found) if found else add(db, chat_id, replace(draft(), key=key), now)
 
 
 def in_context(db: Connection, chat_id: int) -> list[Record]:

@@ -1,42 +1,44 @@
 """The daemon's connection to the database.
 
-A commit takes microseconds and runs on the event loop. All that can wait happens elsewhere: a lock is
-awaited, one thread syncs the log for every exchange that asked since its last sync, and another keeps
+A commit takes microseconds and runs on the event loop, once for all the writes that are waiting. All that
+can take longer happens elsewhere: a lock is tried again later, one thread syncs the log, and another keeps
 the search index and the log's size.
 """
 
 import asyncio
-import errno
-import fcntl
 import os
 import sqlite3
-import sys
-import threading
 import time
-from collections.abc import Callable, MutableMapping
-from queue import SimpleQueue
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from clawmini.errors import ClawminiError
 from clawmini.history import calls, database, importing, runs
 from clawmini.history.database import Connection
 from clawmini.history.layouts import Layouts
+from clawmini.history.syncing import Syncer
 from clawmini.history.upkeep import Upkeep
+from clawmini.recent import Recent
 
 T = TypeVar("T")
 _RETRY_SECONDS = 0.001
+_PRAGMAS = (
+    "synchronous = NORMAL",
+    "wal_autocheckpoint = 0",
+    "journal_size_limit = 16777216",
+    "temp_store = MEMORY",  # or a savepoint can copy messages to a file outside the workspace
+)
 
 
-def _sync_file(descriptor: int) -> None:
-    if sys.platform != "darwin":
-        os.fdatasync(descriptor)
-        return
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # there, fsync stops at the drive's cache
-    except OSError as error:
-        if error.errno not in (errno.ENOTSUP, errno.EINVAL):  # as on a network drive
-            raise
-        os.fsync(descriptor)
+class _Write(Struct):
+    work: Callable[[Connection], Any]
+    kept: bool
+    done: asyncio.Future[Any]
+    asked_at: float
+    result: Any = None
+    error: Exception | None = None
 
 
 class Store:
@@ -48,57 +50,28 @@ class Store:
                 calls.interrupt_running(db)
                 runs.interrupt_running(db)
             self.db = database.connect(path, write=True, wait=0)
-            for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 0", "journal_size_limit = 16777216"):
+            for pragma in _PRAGMAS:
                 self.db.execute(f"PRAGMA {pragma}")
         self.layouts = Layouts(self.db)
-        # What these hold about a transaction is wrong once it is rolled back.
-        self.caches: list[MutableMapping[Any, Any]] = [self.layouts.cache]
+        # What these hold about a write is wrong once it has failed.
+        self.caches: list[Recent[Any, Any]] = [self.layouts.cache]
         self._inode = os.stat(path).st_ino
-        self._log = os.open(f"{path}-wal", os.O_RDWR)
-        folder = os.open(os.path.dirname(path), os.O_RDONLY)
-        os.fsync(folder)  # a synced log is no use if its name is lost
-        os.close(folder)
-        self._turn_to_wait = asyncio.Lock()
+        self._writes: list[_Write] = []
         self._committed = asyncio.Event()
-        self._waiting: SimpleQueue[asyncio.Future[None] | None] = SimpleQueue()
-        self._syncer = threading.Thread(target=self._sync_forever, name="sync", daemon=True)
-        self._syncer.start()
+        self._syncer = Syncer(f"{path}-wal")
         self._upkeep = Upkeep(path)
 
     def close(self) -> None:
-        self._waiting.put(None)
-        self._syncer.join()
+        self._syncer.close()
         self._upkeep.stop()
         self.db.close()
-        os.close(self._log)
 
     def is_in_place(self) -> bool:
         """SQLite goes on writing to a file that was deleted or replaced."""
         try:
-            return os.stat(self.path).st_ino == self._inode and os.fstat(self._log).st_nlink > 0
+            return os.stat(self.path).st_ino == self._inode and not self._syncer.file_is_deleted()
         except OSError:
             return False
-
-    async def write(self, work: Callable[[Connection], T]) -> T:
-        """Runs `work` in a transaction. That survives a kill at once, and a power cut after `sync`."""
-        if not self.is_in_place():
-            raise ClawminiError(
-                f"{self.path} was deleted or replaced under the daemon; run `clawmini up`", 503
-            )
-        try:
-            if self._turn_to_wait.locked() or not self._begin():
-                await self._wait_to_begin()
-            with self.db:
-                result = work(self.db)
-        except BaseException as error:
-            for cache in self.caches:
-                cache.clear()
-            if isinstance(error, sqlite3.Error):
-                raise database.explain(self.path, error) from None
-            raise
-        self._upkeep.note_commit()
-        self._committed.set()
-        return result
 
     def read(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -106,61 +79,85 @@ class Store:
         except sqlite3.Error as error:
             raise database.explain(self.path, error) from None
 
-    async def rehearse(self, work: Callable[[Connection], T]) -> T:
-        """Runs `work`, and takes back what it wrote."""
+    async def write(self, work: Callable[[Connection], T], *, kept: bool = True) -> T:
+        """Commits all of `work` or none. That survives a kill at once, and a power cut after `sync`.
 
-        def and_undo(db: Connection) -> T:
-            result = work(db)
-            db.rollback()
-            return result
+        Unless it is to be `kept`, the work is only a rehearsal. A caller that is cancelled too late to
+        stop the work gets its result, and is cancelled at its next wait.
+        """
+        loop = asyncio.get_running_loop()
+        if not self._writes:
+            loop.call_soon(self._commit_waiting)
+        done: asyncio.Future[T] = loop.create_future()
+        self._writes.append(_Write(work, kept, done, time.monotonic()))
+        try:
+            return await done
+        except asyncio.CancelledError:
+            if done.cancelled() or done.exception() or not (task := asyncio.current_task()):
+                raise
+            task.uncancel()
+            task.cancel()
+            return done.result()
 
-        return await self.write(and_undo)
+    def sync(self) -> Awaitable[None]:
+        """Is over when all that was committed is on the disk."""
+        return self._syncer.sync()
 
     async def next_commit(self) -> None:
         self._committed.clear()
         await self._committed.wait()
 
-    async def sync(self) -> None:
-        """Returns when all that was committed is on the disk."""
-        synced = asyncio.get_running_loop().create_future()
-        self._waiting.put(synced)
-        await synced
-
-    def _begin(self, *, last_try: bool = False) -> bool:
+    def _commit_waiting(self) -> None:
+        writes, self._writes = [write for write in self._writes if not write.done.cancelled()], []
         try:
-            self.db.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError as error:
-            if last_try or database.error_code(error) != sqlite3.SQLITE_BUSY:
-                raise
-            return False
-        return True
+            if writes:
+                self._commit(writes)
+        except Exception as error:
+            if isinstance(error, sqlite3.Error) and database.error_code(error) == sqlite3.SQLITE_BUSY:
+                writes = self._put_off(writes)
+            else:
+                self._forget()
+            for write in writes:
+                write.error = write.error or error
+        for write in writes:
+            if write.error is None:
+                write.done.set_result(write.result)
+            elif isinstance(write.error, sqlite3.Error):
+                write.done.set_exception(database.explain(self.path, write.error))
+            else:
+                write.done.set_exception(write.error)
 
-    async def _wait_to_begin(self) -> None:
-        deadline = time.monotonic() + database.LOCK_WAIT_SECONDS
-        async with self._turn_to_wait:  # one writer polls, and the others queue behind it
-            while not self._begin(last_try=time.monotonic() > deadline):
-                await asyncio.sleep(_RETRY_SECONDS)
+    def _commit(self, writes: list[_Write]) -> None:
+        if not self.is_in_place():
+            raise ClawminiError(
+                f"{self.path} was deleted or replaced under the daemon; run `clawmini up`", 503
+            )
+        db = self.db
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            for write in writes:
+                db.execute("SAVEPOINT write")
+                try:
+                    write.result = write.work(db)
+                except Exception as error:
+                    if not db.in_transaction:  # after some errors, SQLite has taken back everyone's work
+                        raise
+                    write.error = error
+                    self._forget()
+                if write.error or not write.kept:
+                    db.execute("ROLLBACK TO write")
+                db.execute("RELEASE write")
+        self._upkeep.note_writes(len(writes))
+        self._committed.set()
 
-    def _sync_forever(self) -> None:
-        while True:
-            batch = [self._waiting.get()]
-            batch += [self._waiting.get() for _ in range(self._waiting.qsize())]
-            failure = None
-            try:
-                _sync_file(self._log)
-            except OSError as error:
-                failure = f"cannot sync {self.path}: {error.strerror}"
-            if waiting := [future for future in batch if future]:
-                waiting[0].get_loop().call_soon_threadsafe(_wake, waiting, failure)
-            if None in batch:
-                return
+    def _put_off(self, writes: list[_Write]) -> list[_Write]:
+        """Another connection has the lock. Returns the writes that have waited too long for it."""
+        too_early = time.monotonic() - database.LOCK_WAIT_SECONDS
+        self._writes = [write for write in writes if write.asked_at > too_early]
+        if self._writes:
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._commit_waiting)
+        return [write for write in writes if write.asked_at <= too_early]
 
-
-def _wake(waiting: list[asyncio.Future[None]], failure: str | None) -> None:
-    for future in waiting:
-        if future.done():
-            continue
-        if failure:
-            future.set_exception(ClawminiError(failure, 503))
-        else:
-            future.set_result(None)
+    def _forget(self) -> None:
+        for cache in self.caches:
+            cache.clear()

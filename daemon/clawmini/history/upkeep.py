@@ -10,18 +10,18 @@ from clawmini.history import database, search
 
 log = logging.getLogger(__name__)
 
-_COMMITS_A_ROUND = 200
+_WRITES_A_ROUND = 200
 _PAUSE_SECONDS = 1.0
 _LOCK_WAIT_SECONDS = 0.05
 _FRAMES_TO_RESTART = 2000
 
 
 class Upkeep:
-    """Sleeps until there is a commit, then does a round after a pause or after many more."""
+    """Sleeps until there is a write, then does a round after a pause or after many more."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._commits = 0
+        self._writes = 0
         self._checkpointed: int | None = None
         self._stopping = False
         self._dirty = threading.Event()
@@ -30,11 +30,12 @@ class Upkeep:
         self._thread = threading.Thread(target=self._run, name="upkeep", daemon=True)
         self._thread.start()
 
-    def note_commit(self) -> None:
-        self._commits += 1
-        if self._commits == 1:
+    def note_writes(self, count: int) -> None:
+        before = self._writes
+        self._writes += count
+        if not before:
             self._dirty.set()
-        elif self._commits == _COMMITS_A_ROUND:
+        if before < _WRITES_A_ROUND <= self._writes:
             self._urgent.set()
 
     def stop(self) -> None:
@@ -52,7 +53,7 @@ class Upkeep:
                 self._urgent.wait(_PAUSE_SECONDS)
                 self._dirty.clear()
                 self._urgent.clear()
-                self._commits = 0
+                self._writes = 0
                 self._round(db)
                 if self._stopping:
                     return

@@ -25,7 +25,7 @@ def replay(db: Connection, call_id: int, habits: Habits) -> list[Seen]:
     said = [messages.message_of(record) for record in records]
     rows = [messages.row_of(record) for record in records]
     # The daemon's own chats leave out thinking that another style signed, so no older style holds there.
-    signed = [any(habits) and bool(message.signatures) for message in said]
+    signed = [index for index, message in enumerate(said) if any(habits) and message.signatures]
     seen = []
     for message, row, style in zip(said, rows, style_at_each(signed, rows, call["style"]), strict=True):
         stamp = style_named(style).stamp(row.shown) if row.shown else ("", "")

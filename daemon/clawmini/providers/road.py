@@ -86,10 +86,8 @@ class Exchange:
         self, path: str, headers: Iterable[tuple[str, str]], outlet: Outlet, patience: float | None
     ) -> None:
         """Raises if no answer came, or if it broke off. An answer that is an error only sets `error`."""
-        streams = bool(self._call.plan.request.options.get("stream"))
-        self._outgoing = Outgoing(
-            self._call.provider, "POST", path, headers, self._call.body, patience, streams
-        )
+        call, streams = self._call, self._call.plan.request.options.streams
+        self._outgoing = Outgoing(call.provider, "POST", path, headers, call.stamped.body, patience, streams)
         try:
             with closing(await self._road.send(self._outgoing)) as answer:
                 self.status, self.headers = answer.status, answer.headers
@@ -160,14 +158,14 @@ class Exchange:
         if (outcome == "ok" or reply.begun) and (items := reply.items()):
             wire, moment = call.plan.request.wire, Moment.of(self._road.clock(), self._zone)
             draft = Draft(
-                wire.read(items)._replace(role="assistant"),
+                wire.read(items).with_role("assistant"),
                 wire.name,
                 dumps(items)[1:-1],
                 moment,
                 parent_id=call.plan.last_id,
                 call_id=call.id,
                 style=call.style,
-                undated=call.undated,
+                undated=call.stamped.undated,
                 partial=outcome != "ok",
             )
             reply_id = self._keep(db, draft, moment.at).id

@@ -1,12 +1,13 @@
 """Splices stamps into a request's bytes. Nothing else in clawmini puts a stamp on a message."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import compress, count
-from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64_digest
 
+from clawmini.history.layouts import shared_start
 from clawmini.history.messages import Row
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.style import OFF, style_named
@@ -16,57 +17,84 @@ from clawmini.wire.spans import dumps
 Edit = tuple[int, int, bytes]  # the bytes between two offsets are replaced
 
 
-class Stamped(NamedTuple):
-    body: bytes
-    undated: bool  # the system prompt's date line, if it has one, is left out
+class Stamped(Struct):
+    """A request as it is sent, and what it was made from."""
 
-
-def stamp(request: Request, rows: Sequence[Row], style: str, *, dated: bool = False) -> Stamped:
-    """`rows` has a row for each message. `dated` says that the provider holds earlier stamps with a date."""
-    entries, places = request.entries, request.spans
-    signed = [entry.signed for entry in entries]
-    styles = style_at_each(signed, rows, style)
+    body: bytes = b""
+    undated: bool = False  # the system prompt's date line, if it has one, is left out
+    rows: list[Row] = []
+    styles: list[str] = []
     edits: list[Edit] = []
-    used = set()
-    for index, row in enumerate(rows):
-        if row.shown and (style := styles[index]) != OFF:
-            used.add(style)
-            before, after = _escaped(style, row.shown)
-            start, end, in_new_block = entries[index].spot or request.find_spot(index)
-            if in_new_block:
-                before, after = _block(request.wire.text_block, style, row.shown), b""
-            at = places[index][0]
-            edits.append((at + start, at + start, before))
-            if after:
-                edits.append((at + end, at + end, after))
-    if True in signed:
-        undated = rows[signed.index(True)].undated
+    growth: int = 0  # bytes
+
+
+NOTHING = Stamped()
+
+
+def stamp(
+    request: Request, rows: list[Row], style: str, *, dated: bool = False, earlier: Stamped = NOTHING
+) -> Stamped:
+    """`rows` has a row for each message. `dated` says that the provider holds earlier stamps with a date.
+
+    `earlier` is what became of the request that this one follows. As far as the two agree, it is copied.
+    """
+    signed = request.outline.signed
+    styles = style_at_each(signed, rows, style)
+    if signed:
+        undated = rows[signed[0]].undated
     else:
-        undated = dated or any(style_named(name).shows_date for name in used)
-    return Stamped(_apply(request.body, [*edits, *_date_lines(request)] if undated else edits), undated)
+        undated = dated or (style_named(style).shows_date and any(row.shown for row in rows))
+
+    same = min(request.shared, shared_start(rows, earlier.rows), shared_start(styles, earlier.styles))
+    if undated != earlier.undated or same <= request.system_is_field:
+        same = 0
+    done = request.spans[same][0] if same else 0
+    kept = bisect_left(earlier.edits, (done,))
+    grown = earlier.growth - sum([len(new) - (end - start) for start, end, new in earlier.edits[kept:]])
+
+    edits = list(_stamps(request, rows, styles, same))
+    if undated and request.system_length:
+        edits += [edit for edit in _date_lines(request) if edit[0] >= done]
+        edits.sort()
+    body = request.body
+    if kept or edits:
+        body = b"".join([memoryview(earlier.body)[: done + grown], *_edited(body, edits, done)])
+    return Stamped(body, undated, rows, styles, earlier.edits[:kept] + edits, len(body) - len(request.body))
 
 
-def style_at_each(signed: list[bool], rows: Sequence[Row], style: str) -> list[str]:
+def style_at_each(signed: list[int], rows: Sequence[Row], style: str) -> list[str]:
     """Anthropic refuses any change before signed thinking. So a message keeps the style that the next
     signed reply was made with, which is none at all if that reply was not made through clawmini.
     """
     styles: list[str] = []
-    for index in compress(count(), signed):
+    for index in signed:
         styles += [rows[index].style or OFF] * (index - len(styles))
     return styles + [style] * (len(rows) - len(styles))
 
 
 def system_digest(request: Request, *, undated: bool) -> bytes:
     """What tells one system prompt from another, as the provider gets it."""
-    pieces = []
+    pieces: list[bytes | memoryview] = []
     for index in range(request.system_length):
         entry = request.entries[index]
         if undated and entry.date_line:
-            json = request.body[slice(*request.spans[index])]
-            pieces.append(_apply(json, [(*entry.date_line, b"")]))
+            pieces += _edited(request.body[slice(*request.spans[index])], [(*entry.date_line, b"")])
         else:
             pieces.append(entry.fingerprint)
     return xxh3_64_digest(b"".join(pieces))
+
+
+def _stamps(request: Request, rows: list[Row], styles: list[str], first: int) -> Iterator[Edit]:
+    for index in range(first, len(rows)):
+        if (moment := rows[index].shown) and (style := styles[index]) != OFF:
+            spot, at = request.entries[index].spot or request.find_spot(index), request.spans[index][0]
+            if spot.in_new_block:
+                before, after = _block(request.wire.text_block, style, moment), b""
+            else:
+                before, after = _escaped(style, moment)
+            yield at + spot.before, at + spot.before, before
+            if after:
+                yield at + spot.after, at + spot.after, after
 
 
 def _date_lines(request: Request) -> Iterator[Edit]:
@@ -76,7 +104,7 @@ def _date_lines(request: Request) -> Iterator[Edit]:
             yield at + line[0], at + line[1], b""
 
 
-@lru_cache(maxsize=16_384)
+@lru_cache(maxsize=4096)
 def _escaped(style: str, moment: Moment) -> tuple[bytes, bytes]:
     before, after = style_named(style).stamp(moment)
     return dumps(before)[1:-1], dumps(after)[1:-1]
@@ -86,10 +114,11 @@ def _block(block_type: str, style: str, moment: Moment) -> bytes:
     return b"," + dumps({"type": block_type, "text": "".join(style_named(style).stamp(moment)).strip()})
 
 
-def _apply(body: bytes, edits: list[Edit]) -> bytes:
-    view, done = memoryview(body), 0
+def _edited(body: bytes, edits: list[Edit], done: int = 0) -> list[bytes | memoryview]:
+    """The pieces of `body` from `done` on, given its edits in order."""
+    view = memoryview(body)
     pieces: list[bytes | memoryview] = []
-    for start, end, replacement in sorted(edits):
+    for start, end, replacement in edits:
         pieces += view[done:start], replacement
         done = end
-    return b"".join([*pieces, view[done:]]) if edits else body
+    return [*pieces, view[done:]]

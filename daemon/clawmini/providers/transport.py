@@ -1,13 +1,15 @@
 """The seam between clawmini and a provider: one request in, one answer out."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from clawmini.errors import ClawminiError
 from clawmini.settings.providers import Provider
 
 
-class Outgoing(NamedTuple):
+class Outgoing(Struct):
     provider: Provider
     method: str
     path: str  # after the provider's base URL, with any query

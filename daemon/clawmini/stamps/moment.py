@@ -1,6 +1,7 @@
 """When a message arrived, with all that a stamp needs, so that no zone database is asked again."""
 
 from datetime import datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 from clawmini.times import iso
@@ -10,6 +11,11 @@ _PLAIN_ABBREVIATIONS = {
     "UTC": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6,
     "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9,
 }  # fmt: skip
+
+
+@lru_cache(maxsize=1)  # each field of a stamp asks
+def _local(at: str, utc_offset: int) -> datetime:
+    return datetime.fromisoformat(at).astimezone(timezone(timedelta(seconds=utc_offset)))
 
 
 class Zone(NamedTuple):
@@ -28,8 +34,12 @@ class Moment(NamedTuple):
     def of(cls, at: datetime, zone: Zone, previous: "Moment | None" = None) -> "Moment":
         local = at.astimezone(zone.rules)
         offset = int((local.utcoffset() or timedelta()).total_seconds())
-        elapsed = max(0, int((at - previous.instant).total_seconds())) if previous else 0
-        return cls(iso(at), zone.name, offset, local.tzname() or "", elapsed)
+        return cls(iso(at), zone.name, offset, local.tzname() or "").after(previous)
+
+    def after(self, previous: "Moment | None") -> "Moment":
+        if previous is None:
+            return self
+        return Moment(*self[:-1], max(0, int((self.instant - previous.instant).total_seconds())))
 
     @property
     def instant(self) -> datetime:
@@ -37,7 +47,7 @@ class Moment(NamedTuple):
 
     @property
     def local(self) -> datetime:
-        return self.instant.astimezone(timezone(timedelta(seconds=self.utc_offset)))
+        return _local(self.at, self.utc_offset)
 
     @property
     def zone_label(self) -> str:

@@ -47,8 +47,8 @@ def _tells_its_time(text: str, moment: Moment) -> bool:
         return True
     last_line = text[-_ENDS:].rstrip().rpartition("\n")[2]
     closing = _CLOSING.fullmatch(last_line)
-    told = (closing["inside"] or last_line) if closing else ""
-    return bool(re.search(r"\d:\d\d", told)) and _is_near(told, moment)
+    told = closing and (closing["inside"] or last_line)
+    return bool(told and re.search(r"\d:\d\d", told) and _is_near(told, moment))
 
 
 def _is_near(text: str, moment: Moment) -> bool:

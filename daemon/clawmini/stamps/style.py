@@ -58,8 +58,8 @@ class Style(NamedTuple):
     def stamp(self, moment: Moment) -> tuple[str, str]:
         """The text before and the text after a message. The message itself is never formatted."""
         return (
-            "".join(piece.fill(moment) for piece in self.before),
-            "".join(piece.fill(moment) for piece in self.after),
+            "".join([piece.fill(moment) for piece in self.before]),
+            "".join([piece.fill(moment) for piece in self.after]),
         )
 
 

@@ -35,7 +35,7 @@ _ERROR_TYPES = {
 def read(items: list[Json]) -> Message:
     content = items[0].get("content")
     blocks = [_read_block(block, index) for index, block in enumerate(tables(content))]
-    parts = tuple(blocks or read_content(content))
+    parts = blocks or read_content(content)
     only_results = parts and all(part.kind == "result" for part in parts)
     return Message("tool" if only_results else role_of(items[0]), parts)
 

@@ -1,9 +1,10 @@
 """What clawmini needs to know of one message in a request. It holds no text, so it is cheap to remember."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from clawmini.stamps.parrot import without_stamp
@@ -29,7 +30,7 @@ class Habits(NamedTuple):
     doubtful: tuple[str, ...] = ()  # context, unless the person was seen to type it
 
 
-class Spot(NamedTuple):
+class Spot(Struct, frozen=True, gc=False):
     """Where a stamp goes, as offsets in the message's JSON."""
 
     before: int
@@ -37,8 +38,7 @@ class Spot(NamedTuple):
     in_new_block: bool
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct, gc=False):
     role: str  # system also for a message that is all client context
     key: bytes  # of what every client keeps of it
     link: bytes  # the key, with its signature mixed in if it has one
@@ -47,7 +47,7 @@ class Entry:
     signed: bool
     calls_tools: bool
     identified: bool  # the client gave it an id that nothing else has
-    refers_to: str  # the id of a reply that it only names, until its key is known
+    refers_to: str  # the id of a reply that it only names
     habit: str | None  # made_up, side or doubtful
     date_line: Span | None
     text_path: Path | None  # of the last text that the person wrote
@@ -64,8 +64,10 @@ def own_part(message: Message, habits: Habits) -> Message:
         return message
     kept = [part for part in message.parts if part.kind != "text" or not _is_added(part.text, habits)]
     if len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept):
-        return message._replace(role="tool" if message.of_kind("result") else "system")
-    return Message("user", tuple([_unglued(part, habits) for part in kept]), message.id)
+        return message.with_role("tool" if message.results else "system")
+    if habits.glued:
+        kept = [_unglued(part, habits) for part in kept]
+    return message if kept == message.parts else message.with_parts(kept)
 
 
 def _is_added(text: str, habits: Habits) -> bool:
@@ -79,7 +81,7 @@ def _unglued(part: Part, habits: Habits) -> Part:
     if part.kind == "text" and "\n\n" in part.text:
         for opening in habits.glued:
             if (at := part.text.rfind(f"\n\n{opening}")) > 0:
-                return part._replace(text=part.text[:at].removesuffix("\n"))
+                return replace(part, text=part.text[:at].removesuffix("\n"))
     return part
 
 
@@ -88,20 +90,15 @@ def key_of(message: Message) -> bytes:
     text = message.text.strip()
     if message.role == "assistant":
         text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
-        text = without_stamp(text, "default")
-        return digest("assistant", text, *(call.id + call.name for call in message.of_kind("call")))
+        return digest("assistant", without_stamp(text, "default"), *[c.id + c.name for c in message.calls])
     if message.role == "tool":
-        return digest("tool", text, *(result.id for result in message.of_kind("result")))
-    return digest("user", text, _lasting_id(message), *map(_content_of, message.of_kind("attachment")))
+        return digest("tool", text, *[result.id for result in message.results])
+    return digest("user", text, _lasting_id(message), *map(_content_of, message.attachments))
 
 
 def link_of(message: Message, key: bytes) -> bytes:
-    signatures = message.signatures
+    signatures = message.thinking and message.signatures
     return xxh3_64_digest(key + digest(*signatures)) if signatures else key
-
-
-def fingerprint_of(message: Message) -> bytes:
-    return digest("whole", message.role, *map(_content_of, message.parts))
 
 
 def _content_of(part: Part) -> str:
@@ -112,19 +109,21 @@ def _content_of(part: Part) -> str:
 
 
 def _lasting_id(message: Message) -> str:
-    return (
-        message.id if message.role == "user" and len(message.id) >= 16 else ""
-    )  # a short one may be a counter
+    """A short one may be a counter."""
+    return message.id if len(message.id) >= 16 and message.role == "user" else ""
 
 
 def last_text(message: Message) -> Part | None:
     """The part that gets the stamp. A long document in front of a question stays cacheable."""
-    return next((p for p in reversed(message.of_kind("text")) if p.text and not p.text.isspace()), None)
+    for part in reversed(message.texts):
+        if part.text and not part.text.isspace():
+            return part
+    return None
 
 
 def entry_of(whole: Message, own: Message, json: bytes, habits: Habits) -> Entry:
     """`own` is the message less what the client added, and `json` is how it came."""
-    fingerprint = fingerprint_of(whole)
+    fingerprint = digest("whole", whole.role, *map(_content_of, whole.parts))
     key = fingerprint if own.role == "system" else key_of(own)
     link, stamped = link_of(own, key), last_text(own) if own.role == "user" else None
     is_a_clients_prompt = whole.role == "system" and any(habits)
@@ -135,9 +134,9 @@ def entry_of(whole: Message, own: Message, json: bytes, habits: Habits) -> Entry
         fingerprint=fingerprint,
         size=len(own.text),
         signed=link != key,
-        calls_tools=own.role == "assistant" and bool(own.of_kind("call")),
+        calls_tools=own.role == "assistant" and bool(own.calls),
         identified=bool(_lasting_id(own)),
-        refers_to=own.id if any(part.name == "item_reference" for part in own.parts) else "",
+        refers_to=own.id if own.id and any(part.name == "item_reference" for part in own.parts) else "",
         habit=_habit_of(whole, habits) if whole.role in ("user", "system") else None,
         date_line=_date_line(json) if is_a_clients_prompt else None,
         text_path=stamped.path if stamped else None,
@@ -146,8 +145,8 @@ def entry_of(whole: Message, own: Message, json: bytes, habits: Habits) -> Entry
 
 def _habit_of(message: Message, habits: Habits) -> str | None:
     opening = message.text[:300].lstrip()
-    for name in ("side", "made_up", "doubtful"):
-        if opening.startswith(getattr(habits, name)):
+    for name, openings in (("side", habits.side), ("made_up", habits.made_up), ("doubtful", habits.doubtful)):
+        if opening.startswith(openings):
             return name
     return None
 

@@ -1,13 +1,18 @@
 """A message apart from any wire format."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 Json = dict[str, Any]
 Path = tuple[str | int, ...]
 
+_ROLES = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
 
-class Part(NamedTuple):
+
+class Part(Struct, frozen=True, gc=False):
     kind: Literal["text", "attachment", "call", "result", "thinking"]
     text: str = ""  # for a call, its arguments as JSON
     id: str = ""  # the tool call's id; for thinking, its signature
@@ -16,26 +21,37 @@ class Part(NamedTuple):
     source: Json | None = None  # as the provider wrote it, for sending it back
 
 
-class Message(NamedTuple):
-    role: str  # user, assistant, system or tool
-    parts: tuple[Part, ...]
-    id: str = ""
+class Message:
+    """Its parts in order, and by kind."""
+
+    __slots__ = ("attachments", "calls", "id", "parts", "results", "role", "text", "texts", "thinking")
+
+    def __init__(self, role: str, parts: list[Part], id: str = "") -> None:
+        self.role = role  # user, assistant, system or tool
+        self.parts, self.id = parts, id
+        kinds: dict[str, list[Part]] = {}
+        for part in parts:
+            kinds.setdefault(part.kind, []).append(part)
+        self.texts: Sequence[Part] = kinds.get("text", ())
+        self.attachments: Sequence[Part] = kinds.get("attachment", ())
+        self.calls: Sequence[Part] = kinds.get("call", ())
+        self.results: Sequence[Part] = kinds.get("result", ())
+        self.thinking: Sequence[Part] = kinds.get("thinking", ())
+        self.text = "\n\n".join([p.text for p in (self.results if role == "tool" else self.texts) if p.text])
 
     @classmethod
     def saying(cls, role: str, text: str) -> "Message":
-        return cls(role, (Part("text", text),))
+        return cls(role, [Part("text", text)])
 
-    def of_kind(self, kind: str) -> list[Part]:
-        return [part for part in self.parts if part.kind == kind]
+    def with_role(self, role: str) -> "Message":
+        return self if role == self.role else Message(role, self.parts, self.id)
+
+    def with_parts(self, parts: list[Part]) -> "Message":
+        return Message(self.role, parts, self.id)
 
     @property
     def signatures(self) -> list[str]:
-        return [part.id for part in self.parts if part.kind == "thinking" and part.id]
-
-    @property
-    def text(self) -> str:
-        kind = "result" if self.role == "tool" else "text"
-        return "\n\n".join([part.text for part in self.parts if part.kind == kind and part.text])
+        return [part.id for part in self.thinking if part.id]
 
 
 class Tool(NamedTuple):
@@ -62,8 +78,7 @@ def count(value: object) -> int | None:
 
 
 def role_of(item: Json) -> str:
-    role = string(item.get("role"))
-    return {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}.get(role, "system")
+    return _ROLES.get(string(item.get("role")), "system")
 
 
 def read_block(block: Json, path: Path) -> Part:

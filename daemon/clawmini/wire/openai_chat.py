@@ -28,28 +28,33 @@ def read(items: list[Json]) -> Message:
     item = items[0]
     role = role_of(item)
     if role == "tool":
-        return Message(role, (read_result(item.get("tool_call_id"), item.get("content")),))
-    parts = read_content(item.get("content") or item.get("refusal") or item.get("content"))
-    if thinking := string(item.get("reasoning_content")):
+        return Message(role, [read_result(item.get("tool_call_id"), item.get("content"))])
+    content = item.get("content")
+    parts = read_content(content or item.get("refusal") or content)
+    if "reasoning_content" in item and (thinking := string(item["reasoning_content"])):
         parts.append(Part("thinking", thinking, source={"reasoning_content": thinking}))
     # OpenRouter carries Claude's and Gemini's signed thinking here.
-    if details := tables(item.get("reasoning_details")):
+    if "reasoning_details" in item and (details := tables(item["reasoning_details"])):
         signatures = "".join(string(detail.get("signature")) for detail in details)
         parts.append(Part("thinking", id=signatures, source={"reasoning_details": details}))
-    for call in tables(item.get("tool_calls")):
-        function = table(call.get("function"))
-        arguments, name = string(function.get("arguments")), string(function.get("name"))
-        parts.append(Part("call", arguments, string(call.get("id")), name, source=call))
-    return Message(role, tuple(parts))
+    if "tool_calls" in item:
+        parts += map(_read_call, tables(item["tool_calls"]))
+    return Message(role, parts)
+
+
+def _read_call(call: Json) -> Part:
+    function = table(call.get("function"))
+    arguments, name = string(function.get("arguments")), string(function.get("name"))
+    return Part("call", arguments, string(call.get("id")), name, source=call)
 
 
 def write(message: Message) -> list[Json]:
     item: Json = {"role": message.role, "content": message.text}
-    for result in message.of_kind("result"):
+    for result in message.results:
         item["tool_call_id"] = result.id
-    if calls := message.of_kind("call"):
+    if calls := message.calls:
         item["tool_calls"] = [_write_call(call) for call in calls]
-    for thinking in message.of_kind("thinking"):  # DeepSeek and OpenRouter want it back
+    for thinking in message.thinking:  # DeepSeek and OpenRouter want it back
         item |= thinking.source or {}
     return [item]
 

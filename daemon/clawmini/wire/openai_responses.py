@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from clawmini.wire.format import Format, bearer, openai_error
 from clawmini.wire.message import (
     Json,
@@ -22,7 +24,7 @@ from clawmini.wire.reply import Reply, Usage
 
 def read(items: list[Json]) -> Message:
     read_items = [_read_item(item) for item in items]
-    parts = tuple(part for _, item_parts in read_items for part in item_parts)
+    parts = [part for _, item_parts in read_items for part in item_parts]
     return Message(read_items[0][0], parts, string(items[-1].get("id")))
 
 
@@ -32,7 +34,7 @@ def _read_item(item: Json) -> tuple[str, list[Part]]:
         parts = read_content(item.get("content"))
         if "phase" in item:  # whether a reply is commentary or the answer; the model wants it back
             parts = [
-                part._replace(source={"phase": item["phase"]}) if part.kind == "text" else part
+                replace(part, source={"phase": item["phase"]}) if part.kind == "text" else part
                 for part in parts
             ]
         return role_of(item), parts
@@ -53,15 +55,15 @@ def _read_item(item: Json) -> tuple[str, list[Part]]:
 
 
 def write(message: Message) -> list[Json]:
-    if results := message.of_kind("result"):
+    if results := message.results:
         return [{"type": "function_call_output", "call_id": r.id, "output": r.text} for r in results]
-    phase = next((part.source for part in reversed(message.of_kind("text")) if part.source), {})
+    phase = next((part.source for part in reversed(message.texts) if part.source), {})
     said = (
         [{"type": "message", "role": message.role, "content": message.text} | phase] if message.text else []
     )
     return said + [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": valid_arguments(call)}
-        for call in message.of_kind("call")
+        for call in message.calls
     ]
 
 

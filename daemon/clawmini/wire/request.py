@@ -1,59 +1,60 @@
 """A request as its bytes, and where its messages lie in them."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from msgspec import Struct
 
 from clawmini.wire import spans
 from clawmini.wire.entry import Entry, Habits, Spot, own_part
 from clawmini.wire.format import Format
 from clawmini.wire.message import Json, Message, string, table
+from clawmini.wire.outline import Outline
 from clawmini.wire.spans import Span
 
 SYSTEM_FIELD = b'{"role":"system","content":%b}'
 
 
-@dataclass
-class Request:
+class Options(Struct):
+    """A request's few small fields that matter to us."""
+
+    NAMES = ("model", "stream", "previous_response_id", "conversation")
+
+    model: str
+    streams: bool
+    previous_response: str
+    conversation: str
+
+    @classmethod
+    def of(cls, fields: Json) -> "Options":
+        model, stream, previous, conversation = map(fields.get, cls.NAMES)
+        conversation = table(conversation).get("id") or conversation
+        return cls(string(model), bool(stream), string(previous), string(conversation))
+
+
+class Request(Struct):
     wire: Format
     habits: Habits
     body: bytes
     spans: list[Span]
     entries: list[Entry]  # one for each span; the system prompt counts as a message in every format
+    outline: Outline
     system_is_field: bool
-    options: Json  # its few small fields that matter to us
+    options: Options
     tools_digest: bytes
     decoded: dict[bytes, Message]  # by fingerprint, those that reading it has decoded already
+    serial: int
+    follows: int  # the serial of an earlier request...
+    shared: int  # ...that has the same bytes up to the message with this index
+    system_length: int = 0  # messages at the start that are the system prompt, or context that goes with it
 
-    @property
-    def model(self) -> str:
-        return string(self.options.get("model"))
-
-    @property
-    def previous_response(self) -> str:
-        return string(self.options.get("previous_response_id"))
-
-    @property
-    def conversation(self) -> str:
-        given = self.options.get("conversation")
-        return string(table(given).get("id") or given)
-
-    @cached_property
-    def system_length(self) -> int:
-        """How many messages at the start are the system prompt, or context that goes with it."""
-        others = (index for index, entry in enumerate(self.entries) if entry.role != "system")
-        return next(others, len(self.entries))
-
-    @cached_property
-    def fingerprints(self) -> bytes:
-        return b"".join([entry.fingerprint for entry in self.entries])
+    def __post_init__(self) -> None:
+        for entry in self.entries:
+            if entry.role != "system":
+                break
+            self.system_length += 1
 
     def items(self, index: int) -> bytes:
         start, end = self.spans[index]
-        return (
-            SYSTEM_FIELD % self.body[start:end]
-            if index == 0 and self.system_is_field
-            else self.body[start:end]
-        )
+        json = self.body[start:end]
+        return SYSTEM_FIELD % json if index == 0 and self.system_is_field else json
 
     def message(self, index: int) -> Message:
         """Without what the client added to it."""
@@ -65,6 +66,8 @@ class Request:
         start, end = spans.locate(
             self.items(index), ("content",) if entry.text_path is None else entry.text_path
         )
-        inside = (end - 1, end - 1) if entry.text_path is None else (start + 1, end - 1)
-        entry.spot = Spot(*inside, in_new_block=entry.text_path is None)
+        if entry.text_path is None:
+            entry.spot = Spot(end - 1, end - 1, in_new_block=True)
+        else:
+            entry.spot = Spot(start + 1, end - 1, in_new_block=False)
         return entry.spot
