@@ -212,11 +212,12 @@ def test_compressed_bodies_work_both_ways(world, name, compress):
     assert (world.provider.last.texts, world.said("assistant")) == ([stamped("09:07", "hi")], ["unpacked"])
 
 
-def test_a_local_providers_connection_is_not_used_again_after_a_stream(world):
-    for stream in (False, False, True, True):
+@pytest.mark.parametrize(("server", "connections"), [("llama.cpp", 4), ("another", 2)])
+def test_only_llama_servers_connection_is_not_used_again_after_a_stream(world, server, connections):
+    world.provider.name = server
+    for stream in (True, False, False, True, True):
         Client(world, stream=stream).post([user("hi")])
-    ports = [request.port for request in world.provider.requests]
-    assert (ports[0] == ports[1], len(set(ports))) == (True, 3)
+    assert len({request.port for request in world.provider.requests}) == connections
 
 
 def test_a_websocket_is_told_to_fall_back(world):

@@ -76,6 +76,9 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def version_string(self):
+        return self.server.name
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Received(self.command, self.path, self.headers, body, self.client_address[1])
@@ -142,6 +145,7 @@ class Provider(ThreadingHTTPServer):
     """Answers from `script` while it lasts, then from `usual`, a function of the request."""
 
     request_queue_size = 1024
+    name = "scripted"
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)

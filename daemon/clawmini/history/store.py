@@ -132,23 +132,28 @@ class Store:
             raise ClawminiError(
                 f"{self.path} was deleted or replaced under the daemon; run `clawmini up`", 503
             )
-        db = self.db
-        db.execute("BEGIN IMMEDIATE")
-        with db:
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
             for write in writes:
-                db.execute("SAVEPOINT write")
-                try:
-                    write.result = write.work(db)
-                except Exception as error:
-                    if not db.in_transaction:  # after some errors, SQLite has taken back everyone's work
-                        raise
-                    write.error = error
-                    self._forget()
-                if write.error or not write.kept:
-                    db.execute("ROLLBACK TO write")
-                db.execute("RELEASE write")
+                self._attempt(write, alone=len(writes) == 1)
         self._upkeep.note_writes(len(writes))
         self._committed.set()
+
+    def _attempt(self, write: _Write, *, alone: bool) -> None:
+        db = self.db
+        if not alone:
+            db.execute("SAVEPOINT write")
+        try:
+            write.result = write.work(db)
+        except Exception as error:
+            if not db.in_transaction:  # after some errors, SQLite has taken back everyone's work
+                raise
+            write.error = error
+            self._forget()
+        if write.error or not write.kept:
+            db.execute("ROLLBACK" if alone else "ROLLBACK TO write")
+        if not alone:
+            db.execute("RELEASE write")
 
     def _put_off(self, writes: list[_Write]) -> list[_Write]:
         """Another connection has the lock. Returns the writes that have waited too long for it."""

@@ -94,11 +94,14 @@ class Http:
     def __init__(self) -> None:
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=30))
         # llama-server offers to keep a connection, then closes it just after a stream, under the next
-        # request. On this machine a new one costs little.
+        # request. So a stream has a connection to itself until an answer has shown another server there.
         self._single_use = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._keeps_connections: dict[str, bool] = {}
 
     async def send(self, outgoing: Outgoing) -> Answer:
-        session = self._single_use if outgoing.streams and outgoing.provider.is_local else self._pooled
+        base_url = outgoing.provider.base_url
+        may_close = outgoing.streams and not self._keeps_connections.get(base_url)
+        session = self._single_use if may_close else self._pooled
         try:
             response = await session.request(
                 outgoing.method,
@@ -111,6 +114,7 @@ class Http:
             )
         except (aiohttp.ClientError, OSError) as error:
             raise _failure(outgoing, error, "cannot reach") from None
+        self._keeps_connections[base_url] = response.headers.get("Server") != "llama.cpp"
         return _Answer(outgoing, response)
 
     async def close(self) -> None:

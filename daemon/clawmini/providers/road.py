@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Protocol
 
+from msgspec.structs import astuple
+
 from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.history import calls
@@ -169,12 +171,10 @@ class Exchange:
                 partial=outcome != "ok",
             )
             reply_id = self._keep(db, draft, moment.at).id
-        timing = (self._first_token_ms, self._elapsed_ms())
+        timing, usage = (self._first_token_ms, self._elapsed_ms()), astuple(reply.usage)
         response_id = reply.response_id and storable(reply.response_id)
         calls.end(
-            db,
-            call.id,
-            calls.End(outcome, self.status, *timing, *reply.usage, response_id, reply_id, self.error),
+            db, call.id, calls.End(outcome, self.status, *timing, *usage, response_id, reply_id, self.error)
         )
 
     def _redact(self, error: str) -> str:

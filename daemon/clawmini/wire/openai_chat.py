@@ -102,18 +102,19 @@ class ChatReply(Reply):
         return [message]
 
     def _on_event(self, event: Json) -> None:
-        delta = table(self._choice(event).get("delta"))
-        for field, piece in delta.items():
-            if piece and field in _TEXT_FIELDS and isinstance(piece, str):
+        for field, piece in table(self._choice(event).get("delta")).items():
+            if not piece:
+                continue
+            if field in _TEXT_FIELDS and isinstance(piece, str):
                 self.begun = True
                 self._texts[field].append(piece)
                 if field in ("content", "refusal"):
                     self.fresh.append(piece)
-        if "reasoning_details" in delta:
-            self._details += tables(delta["reasoning_details"])
-        if "tool_calls" in delta:
-            for piece in tables(delta["tool_calls"]):
-                self._on_call(piece)
+            elif field == "reasoning_details":
+                self._details += tables(piece)
+            elif field == "tool_calls":
+                for call in tables(piece):
+                    self._on_call(call)
 
     def _on_call(self, piece: Json) -> None:
         self.begun = True
@@ -134,15 +135,16 @@ class ChatReply(Reply):
 
     def _choice(self, body: Json) -> Json:
         """The first choice, noting what comes with it."""
-        if usage := table(body.get("usage")):
+        if (usage := body.get("usage")) and isinstance(usage, dict):
             cached = table(usage.get("prompt_tokens_details")).get("cached_tokens")
             self.usage = Usage(
                 count(usage.get("prompt_tokens")),
                 count(usage.get("prompt_cache_hit_tokens", cached)),
                 count(usage.get("completion_tokens")),
             )
-        for choice in tables(body.get("choices")):
-            if not choice.get("index"):
+        choices = body.get("choices")
+        for choice in choices if isinstance(choices, list) else ():
+            if isinstance(choice, dict) and not choice.get("index"):
                 if stop := choice.get("finish_reason"):
                     self.stop, self.complete = string(stop), True
                     if stop == "error":  # OpenRouter's, for a model that failed midway

@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from clawmini.wire.message import Json, string, table
 from clawmini.wire.spans import loads
@@ -10,7 +11,7 @@ from clawmini.wire.spans import loads
 _CARRIAGE_RETURN = re.compile(rb"\r\n|\r(?!\Z)")
 
 
-class Usage(NamedTuple):
+class Usage(Struct):
     input_tokens: int | None = None  # cached ones included
     cached_tokens: int | None = None
     output_tokens: int | None = None
@@ -50,11 +51,14 @@ class Reply(ABC):
             pending = _CARRIAGE_RETURN.sub(b"\n", pending)
         *lines, rest = pending.split(b"\n")
         self._unfinished = [rest]
+        data = self._data
         for line in lines:
-            if line[:5] == b"data:":
-                self._data.append(line[5:])
-            elif self._data and not line:
-                self._dispatch()
+            if line:
+                if line[:5] == b"data:":
+                    data.append(line[5:])
+            elif data:
+                self._dispatch(b"".join(data))
+                data.clear()
 
     def close(self) -> None:
         """Some servers leave out the blank line after their last event."""
@@ -68,8 +72,7 @@ class Reply(ABC):
         else:
             self._on_whole(value)
 
-    def _dispatch(self) -> None:
-        data, self._data = b"".join(self._data), []
+    def _dispatch(self, data: bytes) -> None:
         event = _object_in(data)
         if not event and data.strip() == b"[DONE]":
             self.complete = self.ended = True
@@ -95,6 +98,7 @@ def error_in(body: bytes) -> str:
 
 def _object_in(data: bytes) -> Json:
     try:
-        return table(loads(data))
+        value = loads(data)
     except (ValueError, RecursionError):
         return {}
+    return value if isinstance(value, dict) else {}
