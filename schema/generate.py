@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from clawmini.history import database
-from clawmini.settings.model import Settings
+from clawmini.settings.model import SettingsFile
 
 
 def settings_schema() -> str:
-    schema: dict[str, Any] = Settings.model_json_schema()
-    schema["properties"] |= {key: {} for key in Settings.foreign_keys}
+    schema: dict[str, Any] = SettingsFile.model_json_schema()
+    schema["properties"] |= {key: {} for key in SettingsFile.foreign_keys}
     for section in (schema, *schema["$defs"].values()):
         section["additionalProperties"] = False
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=2) + "\n"

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from clawmini.cli.parser import COMMANDS
-from clawmini.settings.model import Settings
+from clawmini.settings.model import SettingsFile
 from clawmini.settings.parse import parse_settings
 from tests.support.replies import say
 from tests.support.world import ROOT, until
@@ -33,7 +33,7 @@ def test_the_generated_files_are_not_stale():
 
 def test_the_docs_name_every_command_and_setting_and_their_examples_and_links_hold():
     assert [name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/commands.md").read_text()] == []
-    keys = [field.alias for field in Settings.model_fields.values()]
+    keys = [field.alias for field in SettingsFile.model_fields.values()]
     assert [key for key in keys if f"| `{key}` |" not in (ROOT / "docs/settings.md").read_text()] == []
     assert len([parse_settings(code.encode()) for code in blocks("json", *PAGES)]) >= 3
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", page.read_text())]

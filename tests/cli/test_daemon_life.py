@@ -102,7 +102,9 @@ def test_a_daemon_whose_workspace_is_deleted_acknowledges_nothing_and_leaves(idl
     assert "hi" in idle.cli("send", "hi").stdout
 
 
-@pytest.mark.parametrize("command", [["history"], ["send", "hi"], ["chats"], ["url", "openai"], ["status"]])
+@pytest.mark.parametrize(
+    "command", [["history"], ["send", "hi"], ["chats"], ["url", "openai"], ["status"], ["jobs"], ["export"]]
+)
 def test_everyday_commands_import_nothing_heavy(world, command):
     world.cli("status")
     done = subprocess.run(

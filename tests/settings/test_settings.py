@@ -89,7 +89,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         contextTokens=8192,
         providers={"local": {"baseUrl": "http://localhost:1/v1", "api": "anthropic"}},
     )
-    assert typed.model_dump() == clean.model_dump()
+    assert typed.values == clean.values
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from clawmini.history import chats, reminders
 from clawmini.history.database import Connection
 from clawmini.history.reminders import Reminder
 from clawmini.names import check_chat_name
-from clawmini.settings.model import Settings
+from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for, zone_name
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF, style_named

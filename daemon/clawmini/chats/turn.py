@@ -12,7 +12,7 @@ from clawmini.chats.assembly import Item, Setup
 from clawmini.chats.tools import ROUNDS, Toolbox
 from clawmini.errors import ClawminiError
 from clawmini.history import calls, messages
-from clawmini.history.database import Connection
+from clawmini.history.database import Connection, next_id
 from clawmini.history.messages import Draft, Row
 from clawmini.providers.calls import Call, Plan, open_call
 from clawmini.providers.road import Exchange, Road
@@ -154,7 +154,7 @@ class Turn:
         if prompt := self.setup.system_prompt:
             draft = partial(own_draft, Message.saying("system", prompt), None, "prompt", None)
             rows.insert(0, messages.add_once(db, self._chat_id, digest("prompt", prompt), draft, now))
-        plan = Plan(calls.next_id(db), self._chat_id, request, rows, rows[-1].id)
+        plan = Plan(next_id(db, "calls"), self._chat_id, request, rows, rows[-1].id)
         return open_call(self._road.store, self.setup.provider, plan, self.setup.style, now)
 
     def _keep(self, db: Connection, draft: Draft, now: str) -> Row:

@@ -13,7 +13,7 @@ from clawmini.workspace import Workspace
 
 if TYPE_CHECKING:
     from clawmini.history.database import Connection
-    from clawmini.settings.model import Settings
+    from clawmini.settings.values import Settings
     from clawmini.stamps.moment import Zone
 
 
@@ -39,7 +39,7 @@ class Context:
 
         try:
             live = LiveSettings(self.workspace)
-            self.values, self.error = live.current().model_dump(by_alias=True), live.error
+            self.values, self.error = live.current().values, live.error
         except ClawminiError as error:
             self.error = str(error)
 
@@ -58,9 +58,11 @@ class Context:
 
     @cached_property
     def settings(self) -> "Settings":
-        from clawmini.settings.parse import validate_settings
+        from clawmini.settings.values import Settings
 
-        return validate_settings(self.values or {})
+        if self.values is None:
+            raise ClawminiError(str(self.error))
+        return Settings(self.values)
 
     @cached_property
     def zone(self) -> "Zone":

@@ -9,7 +9,7 @@ from clawmini.cli import client
 from clawmini.cli.context import Context
 from clawmini.cli.output import show
 from clawmini.errors import ClawminiError
-from clawmini.settings.providers import Provider, find_provider, providers_from
+from clawmini.settings.providers import Provider
 
 # Variables that clients read as one setting, and the provider that they mean when none is set.
 _VARIABLES = {
@@ -20,7 +20,7 @@ _VARIABLES = {
 
 def url(arguments: Namespace) -> None:
     context = Context(arguments).require_settings()
-    provider = find_provider(providers_from(context.setting("providers")), arguments.provider)
+    provider = context.settings.provider(arguments.provider)
     show(f"{client.base_url(context)}/{provider.name}")
 
 
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
     if not command:
         raise ClawminiError("name a command, as in `clawmini run -- aider`")
     context = Context(arguments).require_settings()
-    providers = providers_from(context.setting("providers"))
+    providers = context.settings.providers
     base, environment = client.base_url(context), dict(os.environ)
     for variables, usual in _VARIABLES.items():
         given = {name: _provider_at(name, base, providers) for name in variables if os.environ.get(name)}

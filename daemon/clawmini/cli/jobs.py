@@ -52,7 +52,7 @@ def _rows(context: Context, db: Connection) -> Iterator[tuple[str | None, ...]]:
 
 
 def _cancel(context: Context, which: str) -> None:
-    if which in context.setting("jobs"):
+    if which in context.settings.jobs:
         raise ClawminiError(f'"{which}" is a job; remove it from {context.workspace.settings}')
     with context.database(write=True) as db:
         if not (which.isascii() and which.isdigit() and reminders.take(db, int(which[:18]))):

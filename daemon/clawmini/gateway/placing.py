@@ -13,7 +13,7 @@ from clawmini.gateway.dialogue import Dialogue
 from clawmini.gateway.storing import Storer
 from clawmini.gateway.threads import Thread, Threads
 from clawmini.history import calls, candidates, chats, messages
-from clawmini.history.database import Record
+from clawmini.history.database import Record, next_id, storable
 from clawmini.history.kinds import BACKGROUND
 from clawmini.history.messages import Row
 from clawmini.history.store import Store
@@ -41,7 +41,7 @@ class Placer:
         self._store, self._db, self._threads = store, store.db, threads
         self._request, self._headers, self._arrival = request, headers, arrival
         self._recently = iso(arrival.instant - RETRY_WINDOW)
-        self._session = messages.storable(request.options.conversation) or clients.session_of(headers)
+        self._session = storable(request.options.conversation) or clients.session_of(headers)
 
     def place(self) -> Placed:
         db, request, session = self._db, self._request, self._session
@@ -51,7 +51,7 @@ class Placer:
         previous = self._call_held_by_provider(session_chat)
         held = self._threads.of(previous["id"]).rows if previous else []
         origin = digest(session or "", request.options.previous_response)
-        identity, call_id = xxh3_64_digest(request.outline.fingerprints + origin), calls.next_id(db)
+        identity, call_id = xxh3_64_digest(request.outline.fingerprints + origin), next_id(db, "calls")
 
         if retried := calls.unanswered(db, identity, self._recently, self._arrival.at):
             storer = Storer(db, retried["chat_id"], call_id, dialogue, self._arrival)
@@ -70,7 +70,7 @@ class Placer:
         return Placed(plan, thread, storer)
 
     def _key_referred_to(self, index: int) -> bytes | None:
-        return candidates.key_of_item(self._db, messages.storable(self._request.entries[index].refers_to))
+        return candidates.key_of_item(self._db, storable(self._request.entries[index].refers_to))
 
     def _is_stored(self, chain: bytes) -> bool:
         return bool(candidates.with_chain(self._db, chain))
@@ -78,7 +78,7 @@ class Placer:
     def _call_held_by_provider(self, session_chat: int | None) -> Record | None:
         options = self._request.options
         if options.previous_response:
-            return calls.with_response(self._db, messages.storable(options.previous_response))
+            return calls.with_response(self._db, storable(options.previous_response))
         if session_chat and options.conversation:
             return calls.last_answered(self._db, session_chat)
         return None

@@ -16,7 +16,7 @@ from clawmini.providers.road import Exchange, Outlet, Road
 from clawmini.providers.stamping import Stamped
 from clawmini.providers.transport import Outgoing
 from clawmini.recent import Recent
-from clawmini.settings.model import Settings
+from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
 from clawmini.wire import FORMATS

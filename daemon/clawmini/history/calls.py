@@ -3,8 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from clawmini.history.database import Connection, Record
-from clawmini.history.messages import new_uid
+from clawmini.history.database import Connection, Record, new_uid
 
 
 class Start(Struct):
@@ -46,11 +45,6 @@ _START = f"""
     VALUES (?, 'running', {", ".join("?" * len(Start.__struct_fields__))})
 """
 _END = f"UPDATE calls SET {', '.join(f'{name} = ?' for name in End.__struct_fields__)} WHERE id = ?"
-
-
-def next_id(db: Connection, table: str = "calls") -> int:
-    found = db.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
-    return int(found[0] if found else 0) + 1
 
 
 def start(db: Connection, call: Start) -> None:

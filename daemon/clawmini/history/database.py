@@ -94,6 +94,20 @@ def transaction(db: Connection) -> Iterator[None]:
         yield
 
 
+def next_id(db: Connection, table: str) -> int:
+    found = db.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
+    return int(found[0] if found else 0) + 1
+
+
+def new_uid() -> str:
+    return os.urandom(12).hex()
+
+
+def storable(text: str) -> str:
+    """SQLite cannot hold half an emoji. It becomes U+FFFD here, and stays as it came in `wire`."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def size(path: str) -> int:
     return sum(os.path.getsize(name) for name in (path, f"{path}-wal") if os.path.exists(name))
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from clawmini.history import calls, search
-from clawmini.history.database import YIELD_SECONDS, Connection, transaction
+from clawmini.history import search
+from clawmini.history.database import YIELD_SECONDS, Connection, next_id, transaction
 from clawmini.locks import locked
 
 _BATCH_ROWS = 500
@@ -37,7 +37,7 @@ def take_ids(db: Connection, messages: int, new_calls: int) -> tuple[range, rang
     search.index_next(db)
     taken = []
     for table, count in (("messages", messages), ("calls", new_calls)):
-        first = calls.next_id(db, table)
+        first = next_id(db, table)
         taken.append(range(first, first + count))
         db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
         db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, first + count - 1))

@@ -1,14 +1,13 @@
 """Stores messages, and reads back what a request needs of them."""
 
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clawmini.history.database import Connection, Record
+from clawmini.history.database import Connection, Record, new_uid, storable
 from clawmini.history.kinds import DIRECTIVES
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import time_to_show
@@ -48,15 +47,6 @@ class Draft(Struct):
     style: str | None = None
     undated: bool = False
     partial: bool = False
-
-
-def new_uid() -> str:
-    return os.urandom(12).hex()
-
-
-def storable(text: str) -> str:
-    """SQLite cannot hold half an emoji. It becomes U+FFFD here, and stays as it came in `wire`."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def add(db: Connection, chat_id: int, draft: Draft, now: str) -> Row:

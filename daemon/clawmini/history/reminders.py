@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from clawmini.history.calls import next_id
-from clawmini.history.database import Connection
-from clawmini.history.messages import storable
+from clawmini.history.database import Connection, next_id, storable
 
 
 class Reminder(NamedTuple):

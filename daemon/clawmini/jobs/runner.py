@@ -20,8 +20,8 @@ from clawmini.jobs.courier import Courier
 from clawmini.jobs.tasks import Tasks
 from clawmini.jobs.timetable import Standing, standing_of
 from clawmini.settings.live import LiveSettings
-from clawmini.settings.model import Job
 from clawmini.settings.schedule import Schedule
+from clawmini.settings.values import Job
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Zone
 from clawmini.times import Clock, iso

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from clawmini.history import runs
 from clawmini.history.database import Connection
-from clawmini.settings.model import Job
 from clawmini.settings.schedule import Schedule
+from clawmini.settings.values import Job
 from clawmini.stamps.moment import Zone
 
 GRACE = timedelta(hours=1)

@@ -6,9 +6,9 @@ from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from clawmini.history import calls, chats
-from clawmini.history.database import Record
+from clawmini.history.database import Record, storable
 from clawmini.history.layouts import shared_start
-from clawmini.history.messages import Row, storable
+from clawmini.history.messages import Row
 from clawmini.history.store import Store
 from clawmini.providers import stamping
 from clawmini.providers.stamping import Stamped

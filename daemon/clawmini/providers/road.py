@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Protocol
 
-from msgspec.structs import astuple
-
 from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.history import calls
-from clawmini.history.database import Connection
-from clawmini.history.messages import Draft, Row, storable
+from clawmini.history.database import Connection, storable
+from clawmini.history.messages import Draft, Row
 from clawmini.history.store import Store
 from clawmini.providers.calls import Call
 from clawmini.providers.echo import Echo
@@ -171,11 +169,19 @@ class Exchange:
                 partial=outcome != "ok",
             )
             reply_id = self._keep(db, draft, moment.at).id
-        timing, usage = (self._first_token_ms, self._elapsed_ms()), astuple(reply.usage)
-        response_id = reply.response_id and storable(reply.response_id)
-        calls.end(
-            db, call.id, calls.End(outcome, self.status, *timing, *usage, response_id, reply_id, self.error)
+        end = calls.End(
+            outcome=outcome,
+            status=self.status,
+            first_token_ms=self._first_token_ms,
+            duration_ms=self._elapsed_ms(),
+            input_tokens=reply.usage.input_tokens,
+            cached_tokens=reply.usage.cached_tokens,
+            output_tokens=reply.usage.output_tokens,
+            response_id=reply.response_id and storable(reply.response_id),
+            reply_id=reply_id,
+            error=self.error,
         )
+        calls.end(db, call.id, end)
 
     def _redact(self, error: str) -> str:
         """Providers quote a wrong key back."""

@@ -5,9 +5,9 @@ import os
 import time
 
 from clawmini.errors import ClawminiError
-from clawmini.settings.model import Settings
 from clawmini.settings.parse import parse_settings, validate_settings
 from clawmini.settings.snapshot import Snapshot, read_snapshot, read_source, write_snapshot
+from clawmini.settings.values import Settings
 from clawmini.workspace import Workspace
 
 ABSENT_SECONDS = 5.0  # editors remove the file for a moment while they save it
@@ -68,9 +68,9 @@ class LiveSettings:
         gone = time.monotonic() - self._absent_since >= ABSENT_SECONDS
         if self._version != "absent" and (gone or self._settings is None):
             self._version, self._source = "absent", None
-            self._adopt(Settings())
+            self._adopt(validate_settings({}))
 
     def _adopt(self, settings: Settings) -> None:
         self._settings, self.error = settings, None
         with contextlib.suppress(OSError):  # a full disk must not undo an opt-out
-            write_snapshot(self._workspace, Snapshot(self._source, settings.model_dump(by_alias=True)))
+            write_snapshot(self._workspace, Snapshot(self._source, settings.values))

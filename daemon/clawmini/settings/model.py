@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
-from functools import cached_property
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
@@ -13,10 +12,10 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from clawmini.errors import ClawminiError, suggest
 from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
-from clawmini.settings.providers import ECHO, PREDEFINED, REDEFINABLE, Provider, find_provider, providers_from
-from clawmini.settings.schedule import Schedule, parse_schedule
+from clawmini.settings.providers import ECHO, PREDEFINED, REDEFINABLE
+from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_name
-from clawmini.stamps.style import NAMED, OFF, Style, style_for, style_named
+from clawmini.stamps.style import NAMED, OFF, style_named
 
 T = TypeVar("T")
 
@@ -124,7 +123,7 @@ class ProviderSettings(_Section):
     """The wire format that the daemon's own chats speak to it."""
 
 
-class Job(_Section):
+class JobSettings(_Section):
     message: Annotated[str, AfterValidator(_checked(check_text))]
     """What is sent to the model."""
     cron: str | None = None
@@ -136,24 +135,21 @@ class Job(_Section):
     active_hours: str | None = None
     """The part of the day in which it may run, such as "08:00-23:00"."""
 
-    def schedule(self, zone: tzinfo) -> Schedule:
-        return parse_schedule(self.cron, self.every, self.active_hours, zone)
-
-    def _must_come_due(self) -> Self:
-        start = datetime(2000, 1, 1, tzinfo=UTC)
-        if self.schedule(UTC).next(start, start) is None:
-            raise ClawminiError("this schedule never comes due")
-        return self
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         return _checked(type(self)._must_come_due)(self)
 
+    def _must_come_due(self) -> Self:
+        start = datetime(2000, 1, 1, tzinfo=UTC)
+        if parse_schedule(self.cron, self.every, self.active_hours, UTC).next(start, start) is None:
+            raise ClawminiError("this schedule never comes due")
+        return self
 
-class Settings(BaseSettings, _Section):
+
+class SettingsFile(BaseSettings, _Section):
     """The settings of a clawmini workspace. An edit applies to the next request."""
 
-    model_config = SettingsConfigDict(case_sensitive=True)
+    model_config = SettingsConfigDict(case_sensitive=True, title="Settings")
     # The TypeScript clawmini keeps its settings in the same file.
     foreign_keys = ("$schema", "chats", "defaultAgent", "environments", "routers", "files", "api")
 
@@ -179,7 +175,7 @@ class Settings(BaseSettings, _Section):
         BeforeValidator(_without_nulls),
     ] = {}
     """More providers, by name. Each reads its key from CLAWMINI_<NAME>_API_KEY."""
-    jobs: Annotated[dict[str, Job], BeforeValidator(_without_nulls)] = {}
+    jobs: Annotated[dict[str, JobSettings], BeforeValidator(_without_nulls)] = {}
     """Messages that are sent on a schedule, by name."""
 
     @classmethod
@@ -188,37 +184,3 @@ class Settings(BaseSettings, _Section):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # Only the file counts: a stray MODEL or TIMEZONE variable must not override it.
         return (init_settings,)
-
-    @model_validator(mode="after")
-    def _check_model(self) -> Self:
-        try:
-            self.resolve(self.model)
-        except ClawminiError as error:
-            raise ValueError(f"model: {error}") from None
-        return self
-
-    @cached_property
-    def style(self) -> Style:
-        return style_for(self.timestamp_prefix)
-
-    @cached_property
-    def all_providers(self) -> dict[str, Provider]:
-        return providers_from({name: p.model_dump(by_alias=True) for name, p in self.providers.items()})
-
-    def provider(self, name: str) -> Provider:
-        return find_provider(self.all_providers, name)
-
-    def resolve(self, model: str) -> tuple[Provider, str]:
-        """Splits PROVIDER/MODEL. The model's own name can hold more slashes."""
-        provider, _, name = model.partition("/")
-        if model.lower() == ECHO:
-            return self.provider(ECHO), ECHO
-        if not name:
-            raise ClawminiError(f'write "{model[:60]}" as PROVIDER/MODEL, such as "ollama/llama3.2"')
-        return self.provider(provider), name
-
-    def outside_effects(self) -> list[str]:
-        """What these settings would do unasked, or off this machine."""
-        named = {self.resolve(self.model)[0], *map(self.provider, self.providers)}
-        hosts = sorted({provider.host for provider in named if not provider.is_local})
-        return [f'job "{name}"' for name in self.jobs] + [f"host {host}" for host in hosts]

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
-from clawmini.settings.model import Settings
+from clawmini.settings.model import SettingsFile
+from clawmini.settings.values import Settings
 
 
 def parse_settings(source: bytes) -> Settings:
@@ -30,7 +31,7 @@ def validate_settings(values: object) -> Settings:
     if not isinstance(values, dict):
         raise ClawminiError("the file must hold an object, in { }")
     try:
-        return Settings(**Settings.spelled(values))
+        settings = Settings(SettingsFile(**SettingsFile.spelled(values)).model_dump(by_alias=True))
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(str(step) for step in first["loc"] if step != "[key]")
@@ -38,6 +39,11 @@ def validate_settings(values: object) -> Settings:
         raise ClawminiError(f"{where}: {what}" if where else what) from None
     except ValueError as error:
         raise ClawminiError(str(error)) from None
+    try:
+        settings.resolve(settings.model)
+    except ClawminiError as error:
+        raise ClawminiError(f"model: {error}") from None
+    return settings
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,8 +4,6 @@ import ipaddress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from clawmini.errors import ClawminiError, suggest
-
 ECHO = "echo"
 
 
@@ -60,15 +58,3 @@ PREDEFINED = {
 }
 # The others keep their hosts, so that no settings file can send a usual key somewhere new.
 REDEFINABLE = ("ollama", "llamacpp")
-
-
-def providers_from(defined: dict[str, dict[str, str]]) -> dict[str, Provider]:
-    """All providers, given the checked value of "providers" in the settings."""
-    return PREDEFINED | {name: Provider(name, p["api"], p["baseUrl"]) for name, p in defined.items()}
-
-
-def find_provider(providers: dict[str, Provider], name: str) -> Provider:
-    found = providers.get(name.lower())
-    if found is None:
-        raise ClawminiError(f'unknown provider "{name[:60]}"{suggest(name, list(providers))}', 404)
-    return found

@@ -1,1 +1,3 @@
 """Export and import, as JSON Lines."""
+
+FORMAT = 1  # of an export

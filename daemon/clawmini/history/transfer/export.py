@@ -6,7 +6,7 @@ from typing import Any
 
 from clawmini.history.database import Connection, Record
 from clawmini.history.deleting import borrowed
-from clawmini.history.transfer.lines import FORMAT
+from clawmini.history.transfer import FORMAT
 
 
 def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:

@@ -10,7 +10,8 @@ import msgspec
 from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.history.layouts import runs_of
-from clawmini.history.transfer.lines import FORMAT, CallLine, Header, Line, MessageLine
+from clawmini.history.transfer import FORMAT
+from clawmini.history.transfer.lines import CallLine, Header, Line, MessageLine
 from clawmini.history.transfer.typescript import TypeScriptChat
 from clawmini.stamps.style import style_named
 from clawmini.wire import FORMATS

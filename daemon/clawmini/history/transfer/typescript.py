@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, convert
 
 from clawmini.errors import ClawminiError
-from clawmini.history.messages import storable
+from clawmini.history.database import storable
 from clawmini.history.transfer.lines import MessageLine, Time
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.rules import time_to_show
