@@ -115,11 +115,17 @@ def write_chat_file(path, count):
 
 
 async def slowest_while(connection, busy):
-    """The 99th percentile of small requests, sent 200 a second until `busy` is done."""
-    task, times = asyncio.ensure_future(busy), []
-    while not task.done():
-        times.append(await connection.turn(Conversation()))
-        await asyncio.sleep(0.005)
+    """The 99th percentile of small requests, 200 a second until `busy` is done.
+
+    Each is timed from when it was due, so a stall counts for every request that it holds up.
+    """
+    task, times, due = asyncio.ensure_future(busy), [], time.perf_counter()
+    while not task.done() or due < time.perf_counter():
+        late = time.perf_counter() - due
+        if late < 0:
+            await asyncio.sleep(-late)
+        times.append(max(0, late) * 1000 + await connection.turn(Conversation()))
+        due += 0.005
     await task
     return quantiles(times, n=100, method="inclusive")[98]
 
@@ -216,6 +222,11 @@ async def report(programs):
 
     row("The same beside 10,000 new messages a second, ms", await slowest_while(connection, one_a_second()))
     row("The same beside their next turns, ms", await slowest_while(connection, one_a_second()))
+    for _ in range(200):
+        await other.turn(Conversation(unseen=500))
+    await asyncio.sleep(5)
+    deleting = asyncio.to_thread(programs.run, "clawmini", "chats", "delete", "--before", "4s", "--yes")
+    row("The same while 130,000 messages are deleted, ms", await slowest_while(connection, deleting))
     await fresh(
         programs, "idle", jobs={f"job{n}": {"cron": f"{n % 60} 3 1 6 *", "message": "m"} for n in range(100)}
     )

@@ -1,12 +1,15 @@
+import itertools
 import json
 import os
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clawmini.history import database, deleting
 from tests.support.client import Client, stamped, system
 from tests.support.provider import refuse
 from tests.support.replies import say
@@ -203,6 +206,41 @@ def test_deleting_by_age_takes_only_idle_chats(world):
     world.send("new", chat="new")
     world.cli("chats", "delete", "--before", "90d", "--yes")
     assert world.said() == ["new"]
+
+
+def test_what_several_deleted_chats_shared_goes_to_the_one_that_stays(world):
+    world.at("2020-01-01 10:00")
+    first, second, last = (Client(world, headers={"x-session-id": name}) for name in "abc")
+    first.say("of the first")
+    second.say("of the second")
+    for borrower, lender in ((first, second), (last, first)):  # so the oldest chat inherits on the way
+        borrower.history = list(lender.history)
+        world.later(minutes=1)
+        borrower.say("borrowing")
+    world.now = None
+    sent = last.say("still active")
+    assert "Deleted 2 chat" in world.cli("chats", "delete", "--before", "90d", "--yes").stderr
+    world.restart()
+    assert last.say("again")[:4] == sent
+    assert sent[0] == "[2020-01-01 10:00 EST] of the second"
+    assert world.said() == ["of the second", "borrowing", "borrowing", "still active", "again"]
+
+
+def test_requests_are_served_between_the_chats_of_a_deletion(world, monkeypatch):
+    for number in range(3):
+        world.at("2020-01-01 10:00").send("old", chat=f"old-{number}")
+    world.now = None
+    left = []
+
+    def between(_):
+        left.append(world.sql("SELECT count(*) FROM chats")[0][0])
+        assert not world.send("woken", chat="old-0").error
+
+    ticks = itertools.count(0, deleting._STEP_SECONDS * 0.6)
+    monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks), sleep=between))
+    with database.opened(world.workspace.database, write=True) as db:
+        deleting.delete_chats(db, world.workspace.database, [1, 2, 3], idle_since="2021")
+    assert (left, world.said()) == ([2, 1, 1], ["old", "woken", "woken", "woken"])
 
 
 def test_a_backup_is_whole_and_private_and_overwrites_nothing(world, tmp_path):

@@ -50,8 +50,6 @@ def _delete(context: Context, arguments: Namespace) -> None:
             print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise ClawminiError("nothing was deleted; answer y, or pass --yes")
-        if before:  # one may have woken while the question stood
-            ids = sorted(set(ids) & set(stored.idle_since(db, before)))
-        if not deleting.delete_chats(db, context.workspace.database, deleting.with_side_requests(db, ids)):
+        if not deleting.delete_chats(db, context.workspace.database, ids, before):
             note("warning: another program is reading the database, and the text stays until it is done")
     return note(f"Deleted {what}")

@@ -1,13 +1,17 @@
-"""Deletes chats for good: from the tables, the search index, the file's free space and its log."""
+"""Deletes chats for good: from the tables, the search index, the file's free space and its log.
+
+Each chat goes whole, in a transaction that ends soon after it, so the daemon's traffic goes on in between.
+"""
 
 import json
-from collections.abc import Iterable
+import time
+from collections import defaultdict
 
 from clawmini.history import importing, layouts, search
 from clawmini.history.chats import SIDE_REQUESTS
-from clawmini.history.database import Connection, Record, transaction
+from clawmini.history.database import YIELD_SECONDS, Connection, transaction
 
-_DOOMED = "chat_id IN (SELECT id FROM temp.doomed)"
+_STEP_SECONDS = 0.01
 
 
 def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
@@ -27,46 +31,70 @@ def count_messages(db: Connection, chat_ids: list[int]) -> int:
     return int(db.execute(query, (json.dumps(chat_ids),)).fetchone()[0])
 
 
-def borrowed(db: Connection, calls: Iterable[Record], owners: str) -> dict[int, Record]:
-    """The messages that meet `owners` and that the calls held, each with the first such call."""
-    found: dict[int, Record] = {}
-    seen: set[range] = set()
-    for call in calls:
-        for in_base, run in layouts.runs_of(call["layout"]):
-            if not in_base and run not in seen:
-                seen.add(run)
-                query = f"SELECT id FROM messages WHERE id >= ? AND id < ? AND +{owners}"
-                for (message_id,) in db.execute(query, (run.start, run.stop)):
-                    found.setdefault(message_id, call)
-    return found
+def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> bool:
+    """Spares a chat that wakes meanwhile, if they were chosen for being idle.
 
-
-def delete_chats(db: Connection, path: str, chat_ids: list[int]) -> bool:
-    """False if another program's open read keeps old pages in the log for now."""
+    False if another program's open read keeps old pages in the log for now.
+    """
     with importing.exclusively(db, path):
-        with transaction(db):
-            db.execute(
-                "CREATE TEMP TABLE doomed AS SELECT value AS id FROM json_each(?)", (json.dumps(chat_ids),)
-            )
-            search.index_next(db)
-            _hand_over_to_forks(db)
-            search.forget(db, _DOOMED)
-            db.execute("DELETE FROM reminders WHERE chat IN (SELECT name FROM chats JOIN doomed USING (id))")
-            db.execute(f"DELETE FROM messages WHERE {_DOOMED}")
-            db.execute(f"DELETE FROM calls WHERE {_DOOMED}")
-            db.execute("DELETE FROM chats WHERE id IN (SELECT id FROM doomed)")
-            db.execute("DROP TABLE doomed")
+        loans, left = _Loans(db), sorted(chat_ids)  # taken from the end, as forks are newer than originals
+        loans.catch_up()
+        while left:
+            with transaction(db):
+                search.index_next(db)
+                loans.catch_up()
+                step_ends = time.monotonic() + _STEP_SECONDS
+                while left and time.monotonic() < step_ends:
+                    query = "SELECT id FROM chats WHERE id = ?1 AND (?2 IS NULL OR active_at < ?2)"
+                    due = [row[0] for row in db.execute(query, (left.pop(), idle_since))]
+                    for chat_id in with_side_requests(db, due):
+                        _delete(db, chat_id, loans)
+            time.sleep(YIELD_SECONDS)
         search.purge(db)
     db.execute("PRAGMA busy_timeout = 2000")  # the daemon cannot write while this waits
     return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 
-def _hand_over_to_forks(db: Connection) -> None:
+class _Loans:
+    """Which chats hold messages that are not their own, and the first call of each that does."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._borrowers: dict[int, dict[int, int]] = defaultdict(dict)  # by message, then by chat
+        self._borrowed: dict[int, list[int]] = defaultdict(list)  # by chat
+        self._through = 0
+
+    def catch_up(self) -> None:
+        newest = self._db.execute("SELECT coalesce(max(id), 0) FROM calls").fetchone()[0]
+        query = "SELECT id, chat_id, layout FROM calls WHERE id > ? AND id <= ? ORDER BY id"
+        for message_id, call in layouts.borrowed(self._db, self._db.execute(query, (self._through, newest))):
+            self._borrowers[message_id].setdefault(call["chat_id"], call["id"])
+            self._borrowed[call["chat_id"]].append(message_id)
+        self._through = newest
+
+    def drop(self, chat_id: int) -> None:
+        for message_id in self._borrowed.pop(chat_id, ()):
+            self._borrowers[message_id].pop(chat_id, None)
+
+    def heir(self, message_id: int) -> tuple[int, int] | None:
+        return next(iter(self._borrowers.get(message_id, {}).items()), None)
+
+
+def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:
+    loans.drop(chat_id)
+    for (message_id,) in db.execute("SELECT id FROM messages WHERE chat_id = ?", (chat_id,)).fetchall():
+        if heir := loans.heir(message_id):
+            _hand_over(db, message_id, *heir)
+    search.forget(db, f"chat_id = {chat_id:d}")
+    db.execute("DELETE FROM reminders WHERE chat = (SELECT name FROM chats WHERE id = ?)", (chat_id,))
+    db.execute("DELETE FROM messages WHERE chat_id = ?", (chat_id,))
+    db.execute("DELETE FROM calls WHERE chat_id = ?", (chat_id,))
+    db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
+
+
+def _hand_over(db: Connection, message_id: int, chat_id: int, call_id: int) -> None:
     """A message that another chat still holds is stored anew, under the same id, as that chat's."""
-    survivors = db.execute(f"SELECT id, chat_id, layout FROM calls WHERE NOT {_DOOMED} ORDER BY id")
-    heirs = borrowed(db, survivors, _DOOMED)
-    for message_id, call in heirs.items():
-        message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
-        message |= {"chat_id": call["chat_id"], "call_id": message["call_id"] and call["id"]}
-        db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
-        db.execute(f"INSERT INTO messages VALUES ({', '.join('?' * len(message))})", list(message.values()))
+    message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
+    message |= {"chat_id": chat_id, "call_id": message["call_id"] and call_id}
+    db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
+    db.execute(f"INSERT INTO messages VALUES ({', '.join('?' * len(message))})", list(message.values()))

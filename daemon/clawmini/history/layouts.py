@@ -4,12 +4,12 @@ A layout is a list of runs. `12+3` is the messages 12, 13 and 14. `@0+40` is the
 of the base call, which is the one before it in its chat.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any, NamedTuple
 
-from clawmini.history.database import Connection
+from clawmini.history.database import Connection, Record
 from clawmini.recent import Recent
 
 _SHORTEST_CHAIN = 64
@@ -73,6 +73,18 @@ def load(db: Connection, call_id: int) -> Layout:
         kept = len(runs.pop(0)[1]) if layout.startswith("@0+") else 0
         ids[kept:] = [n for in_base, run in runs for n in (ids[run.start : run.stop] if in_base else run)]
     return Layout(ids, len(chain) - 1)
+
+
+def borrowed(db: Connection, calls: Iterable[Record]) -> Iterator[tuple[int, Record]]:
+    """Each message that one of the calls holds and another chat owns, with that call."""
+    seen: set[tuple[range, int]] = set()
+    for call in calls:
+        for in_base, run in runs_of(call["layout"]):
+            if not in_base and (run, call["chat_id"]) not in seen:
+                seen.add((run, call["chat_id"]))
+                query = "SELECT id FROM messages WHERE id >= ? AND id < ? AND chat_id != ?"
+                for (message_id,) in db.execute(query, (run.start, run.stop, call["chat_id"])):
+                    yield message_id, call
 
 
 class Layouts:

@@ -1,10 +1,11 @@
 """Full-text search. The index trails the messages a little, and a search makes up the difference."""
 
 import re
+import time
 import unicodedata
 from typing import NamedTuple
 
-from clawmini.history.database import Connection, transaction
+from clawmini.history.database import YIELD_SECONDS, Connection, transaction
 from clawmini.history.kinds import NOT_BACKGROUND
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
@@ -94,6 +95,7 @@ def purge(db: Connection) -> None:
         if db.total_changes - before < 2:
             return
         pages = 500
+        time.sleep(YIELD_SECONDS)
 
 
 def index_the_rest(db: Connection) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clawmini.history.database import Connection, Record
-from clawmini.history.deleting import borrowed
+from clawmini.history.layouts import borrowed
 from clawmini.history.transfer import FORMAT
 
 
@@ -22,7 +22,9 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         SELECT name AS chat, calls.* FROM visible_calls AS calls JOIN chats ON chats.id = chat_id
         WHERE {scope} ORDER BY calls.id
     """
-    taken_over = {} if chat_id is None else borrowed(db, db.execute(calls), f"chat_id != {chat_id:d}")
+    taken_over: dict[int, Record] = {}
+    for message_id, call in borrowed(db, db.execute(calls)) if chat_id else ():
+        taken_over.setdefault(message_id, call)
     for message in _messages(db, chat_id, taken_over):
         yield _line("message", message)
     for call in db.execute(calls):
