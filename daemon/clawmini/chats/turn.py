@@ -22,6 +22,7 @@ from clawmini.stamps.parrot import StampHider, without_stamp
 from clawmini.times import iso
 from clawmini.wire import CHAT, FORMATS
 from clawmini.wire.entry import digest
+from clawmini.wire.format import Format
 from clawmini.wire.message import Message, Part
 from clawmini.wire.reply import Reply
 from clawmini.wire.spans import dumps
@@ -46,12 +47,13 @@ def own_draft(message: Message, moment: Moment | None, kind: str, parent_id: int
 class _Screen:
     """The outlet of a chat's own call: shows the reply's text as it comes."""
 
-    def __init__(self, reply: Reply, style: str, tell: Tell) -> None:
+    def __init__(self, wire: Format, reply: Reply, style: str, tell: Tell) -> None:
         self.shown = False
-        self._reply, self._hider, self._tell = reply, StampHider(style), tell
+        self._wire, self._reply, self._hider, self._tell = wire, reply, StampHider(style), tell
 
     async def whole(self, answer: Answer, body: bytes) -> None:
-        await self.write(body)
+        if items := self._reply.items():
+            self._show(self._hider.feed(self._wire.read(items).text))
 
     async def start(self, answer: Answer) -> None:
         """Nothing is shown before there is text."""
@@ -131,7 +133,7 @@ class Turn:
         exchange = Exchange(
             self._road, await self._road.store.write(self._open), self._toolbox.zone, self._keep
         )
-        screen = _Screen(exchange.reply, self.setup.style, self._tell)
+        screen = _Screen(wire, exchange.reply, self.setup.style, self._tell)
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
         waiting = f"still waiting for {self.setup.provider.name}; Ctrl-C stops"
         slow = asyncio.get_running_loop().call_later(

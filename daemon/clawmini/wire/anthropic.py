@@ -140,7 +140,6 @@ class AnthropicReply(Reply):
         self._blocks = dict(enumerate(tables(body.get("content"))))
         self.stop, self.complete = string(body.get("stop_reason")), "content" in body
         self._count(body)
-        self.fresh.append(read(self.items()).text)
 
     def _count(self, holder: Json) -> None:
         counts = self._counts

@@ -131,7 +131,6 @@ class ChatReply(Reply):
         message = table(self._choice(body).get("message"))
         self._message |= message
         self.complete = bool(message)
-        self.fresh.append(read([self._message]).text)
 
     def _choice(self, body: Json) -> Json:
         """The first choice, noting what comes with it."""

@@ -107,8 +107,6 @@ class ResponsesReply(Reply):
 
     def _on_whole(self, body: Json) -> None:
         self._finish(body)
-        if self._items:
-            self.fresh.append(read(self._items).text)
 
     def _finish(self, response: Json) -> None:
         if output := tables(response.get("output")):

@@ -22,7 +22,7 @@ from clawmini.wire.spans import Span, UnknownShapeError
 
 RECENT_BYTES = 6 * 2**20
 _RECENT_REQUESTS = 48
-_ENTRIES = 5_000
+_ENTRIES = 10_000
 
 _serials = count(1)
 

@@ -21,7 +21,7 @@ class Reply(ABC):
     """Never raises on what a provider sends: the gateway must pass on even what it cannot read."""
 
     def __init__(self) -> None:
-        self.fresh: list[str] = []  # text that has not been shown yet
+        self.fresh: list[str] = []  # streamed text that has not been shown yet
         self.begun = False  # a first token has come
         self.complete = False  # the model has stopped of its own accord
         self.ended = False  # the stream's last event has come
