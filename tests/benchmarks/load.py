@@ -36,6 +36,7 @@ class Conversation:
 
     def __init__(self, api="openai-chat", unseen=0, characters=700):
         self.api, self.characters, self.turns = api, characters, 0
+        self.headers, self.last_fields = {}, b""
         roles = itertools.islice(itertools.cycle(("user", "assistant")), unseen)
         self.messages = [self._json(role, prose(characters // 2)) for role in roles]
 
@@ -59,14 +60,31 @@ class Conversation:
     def request(self, target, stream=False, **headers):
         name = b"input" if self.api == "openai-responses" else b"messages"
         options = b'"model": "m", "stream": true' if stream else b'"model": "m"'
-        body = b'{%b, "%b": [%b]}' % (options, name, b", ".join(self.messages))
+        body = b'{%b, "%b": [%b]%b}' % (options, name, b", ".join(self.messages), self.last_fields)
         headers |= {"Host": "127.0.0.1", "Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
-        lines = [f"{name}: {value}" for name, value in (headers | target.headers).items()]
+        lines = [f"{name}: {value}" for name, value in (headers | self.headers | target.headers).items()]
         head = [f"POST {target.base}/{PATHS[self.api]} HTTP/1.1", *lines, f"Content-Length: {len(body)}"]
         return "\r\n".join([*head, "", ""]).encode() + body
 
     def reply_from(self, target):
         return expected(self.mark, self.turns if target.stamps else 0)
+
+
+class Agent(Conversation):
+    """As a coding agent sends it: a long system prompt with a date, 30 kB of tools, and a session."""
+
+    def __init__(self):
+        super().__init__(characters=3000)
+        environment = "<env>\n  Today's date: Mon Mar 30 2026\n</env>"
+        self.messages.append(self._json("system", f"{prose(15_000)}\n{environment}\n{prose(3000)}"))
+        self.headers = {"User-Agent": "opencode/1", "x-session-id": os.urandom(8).hex()}
+        self.last_fields = b', "tools": ' + json.dumps(list(map(_tool, range(14)))).encode()
+
+
+def _tool(number):
+    properties = {f"p{n}": {"type": "string", "description": prose(80)} for n in range(8)}
+    function = {"name": f"t{number}", "description": prose(1500), "parameters": {"properties": properties}}
+    return {"type": "function", "function": function}
 
 
 class Connection:

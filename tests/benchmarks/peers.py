@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from statistics import median
 
-from tests.benchmarks.load import Connection, Conversation
+from tests.benchmarks.load import Agent, Connection, Conversation
 
 GATEWAYS = ("clawmini", "Portkey", "LiteLLM", "bare")
 
@@ -48,6 +48,12 @@ async def late_turns(connections):
         else:
             conversation.answered(conversation.ask().reply_from(connection.target))
     for _ in range(65):
+        yield await in_turn(talks, Connection.turn)
+
+
+async def agents_turns(connections):
+    talks = [(connection, Agent()) for connection in connections]
+    for _ in range(100):
         yield await in_turn(talks, Connection.turn)
 
 
@@ -108,6 +114,7 @@ async def measure(programs):
         await throughput(target, 6)
     yield "Added to 11 messages, ms", await added_time(targets, sixth_turns)
     yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, late_turns)
+    yield "Added to an agent's request (50 to 400 kB), ms", await added_time(targets, agents_turns)
     yield "Added to 1,000 messages that are all new, ms", await added_time(targets, unseen_turns)
     # Portkey's streams fail on Node 20.
     streaming = [target for target in targets if target.name not in ("Portkey", "bare")]

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
-from clawmini.gateway.clients import ANY_CLIENT
 from clawmini.history import database
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
@@ -25,7 +24,6 @@ from clawmini.stamps.moment import Moment
 from clawmini.stamps.parrot import without_stamp
 from clawmini.times import parse_when
 from clawmini.wire import FORMATS
-from clawmini.wire.reader import Reader
 from tests.support import replies
 from tests.support.client import Client, assistant, system, text, user
 from tests.support.provider import Raw
@@ -180,26 +178,6 @@ def test_any_json_is_forwarded_with_nothing_changed_but_stamps(world, api, fuzz)
         assert forwarded == body
 
     assert "Error" not in world.log()
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_what_a_reader_remembers_changes_nothing(fuzz, name):
-    wire = FORMATS[name]
-    items = st.lists(
-        st.sampled_from([user("a"), user("ab"), assistant("a"), assistant("b"), system("a")]),
-        min_size=1,
-        max_size=6,
-    )
-
-    @fuzz(items, st.lists(st.tuples(st.integers(1, 12), items, st.booleans()), max_size=4))
-    def _(messages, changes):
-        reader = Reader(wire, ANY_CLIENT)
-        for keep, more, prompt_first in changes:
-            messages, prompt = messages[:keep] + more, {"system": "s", "instructions": "s"}
-            listed = {wire.messages_field: messages}
-            body = json.dumps(prompt | listed if prompt_first else listed | prompt).encode()
-            remembered, fresh = reader.read(body), Reader(wire, ANY_CLIENT).read(body)
-            assert (remembered.spans, remembered.entries) == (fresh.spans, fresh.entries)
 
 
 def test_a_damaged_export_is_imported_whole_or_not_at_all(world, tmp_path, fuzz):

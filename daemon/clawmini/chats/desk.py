@@ -11,8 +11,9 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from clawmini.chats.assembly import Setup
+from clawmini.chats.screen import Tell
 from clawmini.chats.tools import Toolbox
-from clawmini.chats.turn import Outcome, Tell, Turn, own_draft
+from clawmini.chats.turn import Outcome, Turn, own_draft
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, messages, reminders
 from clawmini.history.database import Connection

@@ -1,7 +1,7 @@
 """One turn: the calls from a stored message to the model's last word on it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from itertools import pairwise
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from clawmini.chats import assembly, context, failures
 from clawmini.chats.assembly import Item, Setup
+from clawmini.chats.screen import Screen, Tell
 from clawmini.chats.tools import ROUNDS, Toolbox
 from clawmini.errors import ClawminiError
 from clawmini.history import calls, messages
@@ -16,23 +17,19 @@ from clawmini.history.database import Connection, next_id
 from clawmini.history.messages import Draft, Row
 from clawmini.providers.calls import Call, Plan, open_call
 from clawmini.providers.road import Exchange, Road
-from clawmini.providers.transport import Answer, ConnectionFailure
+from clawmini.providers.transport import ConnectionFailure
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.parrot import StampHider, without_stamp
+from clawmini.stamps.parrot import without_stamp
 from clawmini.times import iso
 from clawmini.wire import CHAT, FORMATS
 from clawmini.wire.entry import digest
-from clawmini.wire.format import Format
 from clawmini.wire.message import Message, Part
-from clawmini.wire.reply import Reply
 from clawmini.wire.spans import dumps
 
 PATIENCE_SECONDS = 900.0  # a model can think for ten minutes without a word
 SLOW_SECONDS = 30.0
 QUIET_REPLY = "HEARTBEAT_OK"
 _OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-
-Tell = Callable[[str, str], None]  # "text" or "notice", and what to show
 
 
 class Outcome(NamedTuple):
@@ -42,33 +39,6 @@ class Outcome(NamedTuple):
 
 def own_draft(message: Message, moment: Moment | None, kind: str, parent_id: int | None) -> Draft:
     return Draft(message, CHAT.name, dumps(CHAT.write(message))[1:-1], moment, kind, parent_id)
-
-
-class _Screen:
-    """The outlet of a chat's own call: shows the reply's text as it comes."""
-
-    def __init__(self, wire: Format, reply: Reply, style: str, tell: Tell) -> None:
-        self.shown = False
-        self._wire, self._reply, self._hider, self._tell = wire, reply, StampHider(style), tell
-
-    async def whole(self, answer: Answer, body: bytes) -> None:
-        if items := self._reply.items():
-            self._show(self._hider.feed(self._wire.read(items).text))
-
-    async def start(self, answer: Answer) -> None:
-        """Nothing is shown before there is text."""
-
-    async def write(self, chunk: bytes) -> None:
-        self._show(self._hider.feed("".join(self._reply.fresh)))
-        self._reply.fresh.clear()
-
-    def flush(self) -> None:
-        self._show(self._hider.feed("".join(self._reply.fresh)) + self._hider.flush())
-
-    def _show(self, text: str) -> None:
-        if text:
-            self.shown = True
-            self._tell("text", text)
 
 
 class Turn:
@@ -133,7 +103,7 @@ class Turn:
         exchange = Exchange(
             self._road, await self._road.store.write(self._open), self._toolbox.zone, self._keep
         )
-        screen = _Screen(wire, exchange.reply, self.setup.style, self._tell)
+        screen = Screen(wire, exchange.reply, self.setup.style, self._tell)
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
         waiting = f"still waiting for {self.setup.provider.name}; Ctrl-C stops"
         slow = asyncio.get_running_loop().call_later(

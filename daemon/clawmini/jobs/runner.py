@@ -11,7 +11,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 from clawmini.chats.desk import Arrival, Desk
-from clawmini.chats.turn import Tell
+from clawmini.chats.screen import Tell
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history import runs
 from clawmini.history.database import Connection

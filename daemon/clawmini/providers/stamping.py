@@ -46,7 +46,7 @@ def stamp(
         undated = dated or (style_named(style).shows_date and any(row.shown for row in rows))
 
     same = min(request.shared, shared_start(rows, earlier.rows), shared_start(styles, earlier.styles))
-    if undated != earlier.undated or same <= request.system_is_field:
+    if undated != earlier.undated:
         same = 0
     done = request.spans[same][0] if same else 0
     kept = bisect_left(earlier.edits, (done,))

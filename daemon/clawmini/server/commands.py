@@ -8,8 +8,8 @@ import msgspec
 from aiohttp import web
 
 from clawmini.chats.desk import Arrival, Desk
+from clawmini.chats.screen import Tell
 from clawmini.chats.tools import reminder_time, spell_out
-from clawmini.chats.turn import Tell
 from clawmini.errors import ClawminiError
 from clawmini.history import reminders
 from clawmini.history.reminders import Reminder
