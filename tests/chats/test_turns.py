@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import socket
@@ -7,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from clawmini.chats import failures, turn
+from clawmini.chats.desk import Arrival
 from tests.support.client import extends, stamped
 from tests.support.provider import Pause, Raw, refuse
 from tests.support.replies import say
@@ -278,3 +280,18 @@ def test_a_chat_can_move_between_formats_with_its_tool_rounds(world):
     assert (call["input"], call["id"]) == ({}, result["tool_use_id"])
     world.send("three", model="openai-responses/m")
     assert json.loads(world.provider.last.messages[1]["arguments"]) == {}
+
+
+@pytest.mark.parametrize("steps", range(4))
+def test_a_message_that_comes_as_a_turn_ends_does_not_overtake_one_that_waits(world, steps):
+    async def arrive(desk):
+        async with desk._locks.setdefault("default", asyncio.Lock()):  # as a turn under way does
+            first = asyncio.create_task(desk.say(Arrival("default", "first")))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            second = asyncio.create_task(desk.say(Arrival("default", "second")))
+            await asyncio.sleep(0)
+        await asyncio.gather(first, second)
+
+    asyncio.run_coroutine_threadsafe(arrive(world.daemon._runner._desk), world.loop).result(10)
+    assert world.said() == ["first", "second"]

@@ -2,7 +2,10 @@ import itertools
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from textwrap import dedent
 from types import SimpleNamespace
 
 import pytest
@@ -239,8 +242,28 @@ def test_requests_are_served_between_the_chats_of_a_deletion(world, monkeypatch)
     ticks = itertools.count(0, deleting._STEP_SECONDS * 0.6)
     monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks), sleep=between))
     with database.opened(world.workspace.database, write=True) as db:
-        deleting.delete_chats(db, world.workspace.database, [1, 2, 3], idle_since="2021")
+        assert deleting.delete_chats(db, world.workspace.database, [1, 2, 3], "2021") == (2, 4, False)
     assert (left, world.said()) == ([2, 1, 1], ["old", "woken", "woken", "woken"])
+
+
+@pytest.mark.parametrize("ending", ["raise KeyboardInterrupt", "os._exit(9)"])
+def test_a_deletion_that_is_cut_short_leaves_no_word_of_what_it_deleted(world, ending):
+    world.send("kept", chat="kept")
+    world.send("xylophonist", chat="doomed")
+    until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
+    script = f"""
+        import os, sys, time, types
+        from clawmini.history import database, deleting
+        def after_the_first_step(_): {ending}
+        deleting.time = types.SimpleNamespace(monotonic=time.monotonic, sleep=after_the_first_step)
+        with database.opened(sys.argv[1], write=True) as db:
+            deleting.delete_chats(db, sys.argv[1], [2], None)
+    """
+    subprocess.run([sys.executable, "-c", dedent(script), world.workspace.database], capture_output=True)
+    assert world.said() == ["kept"]
+    if "exit" in ending:
+        world.send("the daemon looks after its next write")
+    until(lambda: b"lophonist" not in world.bytes_on_disk())
 
 
 def test_a_backup_is_whole_and_private_and_overwrites_nothing(world, tmp_path):

@@ -47,7 +47,7 @@ def test_a_write_that_fails_or_rehearses_takes_back_only_its_own_work(stored_by,
         writes = [
             store.write(creating("first")),
             store.write(creating("failed", refuse)),
-            store.write(creating("rehearsed"), kept=False),
+            store.write(creating("rehearsed"), rehearsal=True),
             store.write(creating("last")),
         ]
         results = []
@@ -72,8 +72,9 @@ def test_no_write_is_acknowledged_once_sqlite_has_taken_the_transaction_back(sto
     assert stored_by(scenario) == ["later"]
 
 
-@pytest.mark.parametrize(("steps", "expected"), [(1, []), (2, ["done"])])
-def test_a_cancelled_caller_learns_of_all_work_that_was_done(stored_by, steps, expected):
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_cancelling_stops_only_a_write_that_waits_for_a_lock(stored_by, steps, is_locked):
     learnt = []
 
     async def scenario(store):
@@ -81,11 +82,14 @@ def test_a_cancelled_caller_learns_of_all_work_that_was_done(stored_by, steps, e
             learnt.append(await store.write(creating("done")))
             await asyncio.Event().wait()
 
-        task = asyncio.create_task(caller())
-        for _ in range(steps):
-            await asyncio.sleep(0)
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
+        with closing(database.connect(store.path, write=True)) as other:
+            other.execute("BEGIN IMMEDIATE" if is_locked else "BEGIN")
+            task = asyncio.create_task(caller())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+        await store.write(lambda db: None)
 
-    assert stored_by(scenario) == learnt == expected
+    assert stored_by(scenario) == learnt == ([] if is_locked else ["done"])

@@ -46,6 +46,12 @@ class Arrival:
     given_up: bool = False
 
 
+def _park(arrival: Arrival, at: datetime, db: Connection) -> None:
+    """Its row must come after the reply that is under way. Until then it waits where a kill spares it."""
+    parked = reminders.add(db, Reminder("message", arrival.chat, iso(at), arrival.text))
+    arrival.claim = lambda db: reminders.take(db, parked.id)
+
+
 class Desk:
     def __init__(self, workspace: Workspace, settings: LiveSettings, road: Road) -> None:
         self.after_turn: Callable[[], object] = lambda: None
@@ -85,12 +91,13 @@ class Desk:
 
     async def _take_turn(self, arrival: Arrival, at: datetime, zone: Zone) -> Outcome | None:
         store, lock = self._road.store, self._locks.setdefault(arrival.chat, asyncio.Lock())
+        parking = None
         if lock.locked() and arrival.kind == "message" and not arrival.at:
-            # Its row must come after the reply that is under way. Until then it waits where a kill spares it.
-            parked = Reminder("message", arrival.chat, iso(at), arrival.text)
-            parked = await store.write(lambda db: reminders.add(db, parked))
-            arrival.claim = lambda db: reminders.take(db, parked.id)
+            # Waiting for this first would let a later message take its place in the queue.
+            parking = asyncio.create_task(store.write(partial(_park, arrival, at)))
         async with lock:
+            if parking:
+                await parking
             stored = await store.write(lambda db: self._store(db, arrival, at, zone))
             if stored is None or arrival.given_up:
                 return None

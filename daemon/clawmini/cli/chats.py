@@ -43,13 +43,17 @@ def _delete(context: Context, arguments: Namespace) -> None:
         ids = stored.idle_since(db, before) if before else [stored.require(db, arguments.name)]
         if not ids:
             return note("No chat has been idle for that long")
-        what = f"{len(ids)} chat(s) with {deleting.count_messages(db, ids)} message(s)"
-        if deleting.with_side_requests(db, ids) != sorted(ids):
-            what += ", and that client's side requests"
+        side = (
+            ", and that client's side requests" if deleting.with_side_requests(db, ids) != sorted(ids) else ""
+        )
         if not arguments.yes:
+            what = f"{len(ids)} chat(s) with {deleting.count_messages(db, ids)} message(s){side}"
             print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise ClawminiError("nothing was deleted; answer y, or pass --yes")
-        if not deleting.delete_chats(db, context.workspace.database, ids, before):
-            note("warning: another program is reading the database, and the text stays until it is done")
-    return note(f"Deleted {what}")
+        deleted = deleting.delete_chats(db, context.workspace.database, ids, before)
+    if deleted.still_in_log:
+        note("warning: another program is reading the database, and the text stays until it is done")
+    return note(
+        f"Deleted {deleted.chats} chat(s) with {deleted.messages} message(s){side if deleted.chats else ''}"
+    )

@@ -49,20 +49,23 @@ class Context:
         return self
 
     def require_settings(self) -> "Context":
-        if self.values is None:
-            raise ClawminiError(str(self.error))
+        self._good_values()
         return self.warn()
 
+    def _good_values(self) -> dict[str, Any]:
+        if self.values is None:
+            raise ClawminiError(str(self.error))
+        return self.values
+
     def setting(self, name: str) -> Any:
+        """For a command that also works when no settings were ever good."""
         return (self.values or {}).get(name)
 
     @cached_property
     def settings(self) -> "Settings":
         from clawmini.settings.values import Settings
 
-        if self.values is None:
-            raise ClawminiError(str(self.error))
-        return Settings(self.values)
+        return Settings(self._good_values())
 
     @cached_property
     def zone(self) -> "Zone":

@@ -1,7 +1,7 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from clawmini.gateway import clients
@@ -87,15 +87,15 @@ class Gateway:
             self._threads.remember(call.id, placed.thread)
             return call, placed.storer
 
-        def keep_reply(_: Connection, draft: Draft, now: str) -> Row:
-            reply = storer.keep_reply(draft, now)
-            self._threads.add_reply(call.id, reply)
-            return reply
-
         if endpoint.only_counts:
-            outgoing.body = await store.write(stamp_only, kept=False)
+            outgoing.body = await store.write(stamp_only, rehearsal=True)
             return await self._road.pass_through(outgoing, outlet)
         call, storer = await store.write(open_its_call)
         self._stamped.keep(request.serial, call.stamped, weight_of(request))
-        exchange = Exchange(self._road, call, zone, keep_reply)
+        exchange = Exchange(self._road, call, zone, partial(self._keep_reply, storer))
         return await exchange.run(outgoing.path, outgoing.headers, outlet, patience=None)
+
+    def _keep_reply(self, storer: Storer, _: Connection, draft: Draft, now: str) -> Row:
+        reply = storer.keep_reply(draft, now)
+        self._threads.add_reply(storer.call_id, reply)
+        return reply

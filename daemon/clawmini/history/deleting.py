@@ -4,12 +4,15 @@ Each chat goes whole, in a transaction that ends soon after it, so the daemon's 
 """
 
 import json
+import os
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from clawmini.history import importing, layouts, search
 from clawmini.history.chats import SIDE_REQUESTS
 from clawmini.history.database import YIELD_SECONDS, Connection, transaction
+from clawmini.locks import open_lock
 
 _STEP_SECONDS = 0.01
 
@@ -31,28 +34,60 @@ def count_messages(db: Connection, chat_ids: list[int]) -> int:
     return int(db.execute(query, (json.dumps(chat_ids),)).fetchone()[0])
 
 
-def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> bool:
-    """Spares a chat that wakes meanwhile, if they were chosen for being idle.
+class Deleted(NamedTuple):
+    chats: int
+    messages: int
+    still_in_log: bool  # another program's open read keeps old pages there for now
 
-    False if another program's open read keeps old pages in the log for now.
-    """
+
+def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> Deleted:
+    """Spares a chat that wakes meanwhile, if they were chosen for being idle."""
+    chats = messages = 0
     with importing.exclusively(db, path):
-        loans, left = _Loans(db), sorted(chat_ids)  # taken from the end, as forks are newer than originals
-        loans.catch_up()
-        while left:
-            with transaction(db):
-                search.index_next(db)
-                loans.catch_up()
-                step_ends = time.monotonic() + _STEP_SECONDS
-                while left and time.monotonic() < step_ends:
-                    query = "SELECT id FROM chats WHERE id = ?1 AND (?2 IS NULL OR active_at < ?2)"
-                    due = [row[0] for row in db.execute(query, (left.pop(), idle_since))]
-                    for chat_id in with_side_requests(db, due):
-                        _delete(db, chat_id, loans)
-            time.sleep(YIELD_SECONDS)
-        search.purge(db)
-    db.execute("PRAGMA busy_timeout = 2000")  # the daemon cannot write while this waits
-    return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        os.close(open_lock(_owed(path)))
+        try:
+            loans, left = _Loans(db), sorted(chat_ids)  # taken from the end: forks are newer than originals
+            while left:
+                with transaction(db):
+                    search.index_next(db)
+                    loans.catch_up()
+                    step_ends = time.monotonic() + _STEP_SECONDS
+                    while left and time.monotonic() < step_ends:
+                        if _is_due(db, chat_id := left.pop(), idle_since):
+                            chats, messages = chats + 1, messages + count_messages(db, [chat_id])
+                            for doomed in with_side_requests(db, [chat_id]):
+                                _delete(db, doomed, loans)
+                time.sleep(YIELD_SECONDS)
+        finally:
+            emptied = _scrub(db, path)
+    return Deleted(chats, messages, not emptied)
+
+
+def scrub_if_owed(db: Connection, path: str) -> None:
+    """Ends the work of a deletion that was killed."""
+    if os.path.exists(_owed(path)):
+        with importing.if_free(path) as nobody_is_deleting:
+            if nobody_is_deleting and os.path.exists(_owed(path)):
+                _scrub(db, path)
+
+
+def _owed(path: str) -> str:
+    """While this file is there, the search index and the log may hold words of deleted chats."""
+    return f"{path}.deleting"
+
+
+def _scrub(db: Connection, path: str) -> bool:
+    search.purge(db)
+    patience = db.execute("PRAGMA busy_timeout").fetchone()[0]
+    db.execute(f"PRAGMA busy_timeout = {min(patience, 2000)}")  # the daemon cannot write while this waits
+    is_busy = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    os.unlink(_owed(path))
+    return not is_busy
+
+
+def _is_due(db: Connection, chat_id: int, idle_since: str | None) -> bool:
+    query = "SELECT 1 FROM chats WHERE id = ?1 AND (?2 IS NULL OR active_at < ?2)"
+    return bool(db.execute(query, (chat_id, idle_since)).fetchone())
 
 
 class _Loans:
@@ -60,24 +95,26 @@ class _Loans:
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self._borrowers: dict[int, dict[int, int]] = defaultdict(dict)  # by message, then by chat
-        self._borrowed: dict[int, list[int]] = defaultdict(list)  # by chat
+        self._holders: dict[int, dict[int, int]] = defaultdict(dict)  # by message, then by chat
+        self._held: dict[int, list[int]] = defaultdict(list)  # by chat
         self._through = 0
+        self.catch_up()  # outside any transaction, as this one reads every call
 
     def catch_up(self) -> None:
         newest = self._db.execute("SELECT coalesce(max(id), 0) FROM calls").fetchone()[0]
         query = "SELECT id, chat_id, layout FROM calls WHERE id > ? AND id <= ? ORDER BY id"
         for message_id, call in layouts.borrowed(self._db, self._db.execute(query, (self._through, newest))):
-            self._borrowers[message_id].setdefault(call["chat_id"], call["id"])
-            self._borrowed[call["chat_id"]].append(message_id)
+            self._holders[message_id].setdefault(call["chat_id"], call["id"])
+            self._held[call["chat_id"]].append(message_id)
         self._through = newest
 
     def drop(self, chat_id: int) -> None:
-        for message_id in self._borrowed.pop(chat_id, ()):
-            self._borrowers[message_id].pop(chat_id, None)
+        for message_id in self._held.pop(chat_id, ()):
+            self._holders[message_id].pop(chat_id, None)
 
     def heir(self, message_id: int) -> tuple[int, int] | None:
-        return next(iter(self._borrowers.get(message_id, {}).items()), None)
+        """The chat that gets a message when its own is deleted, and that chat's call."""
+        return next(iter(self._holders.get(message_id, {}).items()), None)
 
 
 def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:

@@ -6,7 +6,7 @@ One long transaction would hold the write lock for minutes. So an import takes a
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from clawmini.history import search
 from clawmini.history.database import YIELD_SECONDS, Connection, next_id, transaction
@@ -26,8 +26,13 @@ def exclusively(db: Connection, path: str) -> Iterator[None]:
             _undo(db)
 
 
+def if_free(path: str) -> AbstractContextManager[bool]:
+    """Takes the lock of `exclusively` if nobody has it, and says whether it did."""
+    return locked(f"{path}.import.lock", wait=False)
+
+
 def clear_abandoned(db: Connection, path: str) -> None:
-    with locked(f"{path}.import.lock", wait=False) as nobody_is_importing:
+    with if_free(path) as nobody_is_importing:
         if nobody_is_importing:
             _undo(db)
 

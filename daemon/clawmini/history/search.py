@@ -9,6 +9,7 @@ from clawmini.history.database import YIELD_SECONDS, Connection, transaction
 from clawmini.history.kinds import NOT_BACKGROUND
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
+_WORDS = "CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content ELSE words(content) END"
 _BATCH_ROWS = 200
 
 _ACCENTS = re.compile("[\u0300-\u036f\ufe0f]")
@@ -53,10 +54,7 @@ def index_between(db: Connection, after: int, through: int, table: str = "search
     db.create_function("words", 1, words, deterministic=True)
     insert = f"""
         INSERT INTO {table} (rowid, words)
-        SELECT id,
-            CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content
-            ELSE words(content) END
-        FROM messages WHERE id > ? AND id <= ? AND {SEARCHED}
+        SELECT id, {_WORDS} FROM messages WHERE id > ? AND id <= ? AND {SEARCHED}
     """
     db.execute(insert, (after, through))
 
@@ -82,7 +80,7 @@ def forget(db: Connection, condition: str) -> None:
     db.create_function("words", 1, words, deterministic=True)
     db.execute(f"""
         INSERT INTO search (search, rowid, words)
-        SELECT 'delete', id, words(content) FROM messages WHERE {condition} AND {SEARCHED} ORDER BY id
+        SELECT 'delete', id, {_WORDS} FROM messages WHERE {condition} AND {SEARCHED} ORDER BY id
     """)
 
 

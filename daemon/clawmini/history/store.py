@@ -32,13 +32,19 @@ _PRAGMAS = (
 )
 
 
-class _Write(Struct):
+class _Write(Struct, eq=False):
     work: Callable[[Connection], Any]
-    kept: bool
-    done: asyncio.Future[Any]
+    rehearsal: bool
     asked_at: float
+    over: asyncio.Future[None]
     result: Any = None
     error: Exception | None = None
+
+
+def _cancel_at_next_wait() -> None:
+    if task := asyncio.current_task():
+        task.uncancel()
+        task.cancel()
 
 
 class Store:
@@ -79,25 +85,29 @@ class Store:
         except sqlite3.Error as error:
             raise database.explain(self.path, error) from None
 
-    async def write(self, work: Callable[[Connection], T], *, kept: bool = True) -> T:
+    async def write(self, work: Callable[[Connection], T], *, rehearsal: bool = False) -> T:
         """Commits all of `work` or none. That survives a kill at once, and a power cut after `sync`.
 
-        Unless it is to be `kept`, the work is only a rehearsal. A caller that is cancelled too late to
-        stop the work gets its result, and is cancelled at its next wait.
+        A rehearsal is taken back. Cancelling stops only a write that waits for another program's lock:
+        any other is done, and its caller is cancelled at its next wait.
         """
         loop = asyncio.get_running_loop()
         if not self._writes:
             loop.call_soon(self._commit_waiting)
-        done: asyncio.Future[T] = loop.create_future()
-        self._writes.append(_Write(work, kept, done, time.monotonic()))
+        self._writes.append(write := _Write(work, rehearsal, time.monotonic(), loop.create_future()))
         try:
-            return await done
+            await write.over
         except asyncio.CancelledError:
-            if done.cancelled() or done.exception() or not (task := asyncio.current_task()):
+            if write in self._writes:
+                self._writes.remove(write)
                 raise
-            task.uncancel()
-            task.cancel()
-            return done.result()
+            _cancel_at_next_wait()
+        if isinstance(write.error, sqlite3.Error):
+            raise database.explain(self.path, write.error)
+        if write.error:
+            raise write.error
+        result: T = write.result
+        return result
 
     def sync(self) -> Awaitable[None]:
         """Is over when all that was committed is on the disk."""
@@ -108,7 +118,7 @@ class Store:
         await self._committed.wait()
 
     def _commit_waiting(self) -> None:
-        writes, self._writes = [write for write in self._writes if not write.done.cancelled()], []
+        writes, self._writes = self._writes, []
         try:
             if writes:
                 self._commit(writes)
@@ -120,12 +130,8 @@ class Store:
             for write in writes:
                 write.error = write.error or error
         for write in writes:
-            if write.error is None:
-                write.done.set_result(write.result)
-            elif isinstance(write.error, sqlite3.Error):
-                write.done.set_exception(database.explain(self.path, write.error))
-            else:
-                write.done.set_exception(write.error)
+            if not write.over.cancelled():
+                write.over.set_result(None)
 
     def _commit(self, writes: list[_Write]) -> None:
         if not self.is_in_place():
@@ -150,7 +156,7 @@ class Store:
                 raise
             write.error = error
             self._forget()
-        if write.error or not write.kept:
+        if write.error or write.rehearsal:
             db.execute("ROLLBACK" if alone else "ROLLBACK TO write")
         if not alone:
             db.execute("RELEASE write")

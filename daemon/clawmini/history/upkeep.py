@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import closing
 
-from clawmini.history import database, search
+from clawmini.history import database, deleting, search
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,7 @@ class Upkeep:
 
     def _round(self, db: database.Connection) -> None:
         try:
+            deleting.scrub_if_owed(db, self._path)
             self._checkpoint(db)
             while not self._stopping and search.index_some(db):
                 time.sleep(database.YIELD_SECONDS)

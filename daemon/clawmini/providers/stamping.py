@@ -27,6 +27,12 @@ class Stamped(Struct):
     edits: list[Edit] = []
     growth: int = 0  # bytes
 
+    def up_to(self, offset: int) -> tuple[memoryview, list[Edit]]:
+        """What became of the request's bytes before an offset, and the edits that did it."""
+        count = bisect_left(self.edits, (offset,))
+        later_growth = sum([len(new) - (end - start) for start, end, new in self.edits[count:]])
+        return memoryview(self.body)[: offset + self.growth - later_growth], self.edits[:count]
+
 
 NOTHING = Stamped()
 
@@ -45,21 +51,19 @@ def stamp(
     else:
         undated = dated or (style_named(style).shows_date and any(row.shown for row in rows))
 
-    same = min(request.shared, shared_start(rows, earlier.rows), shared_start(styles, earlier.styles))
-    if undated != earlier.undated:
-        same = 0
-    done = request.spans[same][0] if same else 0
-    kept = bisect_left(earlier.edits, (done,))
-    grown = earlier.growth - sum([len(new) - (end - start) for start, end, new in earlier.edits[kept:]])
-
-    edits = list(_stamps(request, rows, styles, same))
+    first = _first_to_differ(request, rows, styles, earlier) if undated == earlier.undated else 0
+    start = request.spans[first][0] if first else 0
+    head, old_edits = earlier.up_to(start)
+    edits = list(_stamps(request, rows, styles, first))
     if undated and request.system_length:
-        edits += [edit for edit in _date_lines(request) if edit[0] >= done]
+        edits += [edit for edit in _date_lines(request) if edit[0] >= start]
         edits.sort()
-    body = request.body
-    if kept or edits:
-        body = b"".join([memoryview(earlier.body)[: done + grown], *_edited(body, edits, done)])
-    return Stamped(body, undated, rows, styles, earlier.edits[:kept] + edits, len(body) - len(request.body))
+    body = b"".join([head, *_edited(request.body, edits, start)]) if old_edits or edits else request.body
+    return Stamped(body, undated, rows, styles, old_edits + edits, len(body) - len(request.body))
+
+
+def _first_to_differ(request: Request, rows: list[Row], styles: list[str], earlier: Stamped) -> int:
+    return min(request.shared, shared_start(rows, earlier.rows), shared_start(styles, earlier.styles))
 
 
 def style_at_each(signed: list[int], rows: Sequence[Row], style: str) -> list[str]:

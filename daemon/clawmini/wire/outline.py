@@ -45,7 +45,8 @@ class Outline(Struct):
         unknown = []
         for index in self.references:
             if key := key_at(index):
-                self.keys[index] = self.links[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES] = key
+                self.keys[index] = key
+                self.links[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES] = key
             else:
                 unknown.append(index)
         self.references = unknown

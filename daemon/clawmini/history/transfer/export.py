@@ -23,8 +23,9 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         WHERE {scope} ORDER BY calls.id
     """
     taken_over: dict[int, Record] = {}
-    for message_id, call in borrowed(db, db.execute(calls)) if chat_id else ():
-        taken_over.setdefault(message_id, call)
+    if chat_id is not None:
+        for message_id, call in borrowed(db, db.execute(calls)):
+            taken_over.setdefault(message_id, call)
     for message in _messages(db, chat_id, taken_over):
         yield _line("message", message)
     for call in db.execute(calls):
