@@ -21,7 +21,8 @@ from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
 from clawmini.wire import FORMATS
 from clawmini.wire.format import Format
-from clawmini.wire.reader import RECENT_BYTES, Reader, weight_of
+from clawmini.wire.reader import Reader
+from clawmini.wire.recall import RECENT_BYTES, weight_of
 from clawmini.wire.spans import UnknownShapeError
 
 # Assistants' threads and stored completions have a /messages too, which is something else.

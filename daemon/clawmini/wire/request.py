@@ -41,15 +41,9 @@ class Request(Struct):
     tools_digest: bytes
     decoded: dict[bytes, Message]  # by fingerprint, those that reading it has decoded already
     serial: int
-    follows: int  # the serial of an earlier request...
-    shared: int  # ...that has the same bytes up to the message with this index
-    system_length: int = 0  # messages at the start that are the system prompt, or context that goes with it
-
-    def __post_init__(self) -> None:
-        for entry in self.entries:
-            if entry.role != "system":
-                break
-            self.system_length += 1
+    follows: int  # the serial of the earlier request that it continues
+    shared: int  # the index of the message up to which the two have the same bytes
+    system_length: int  # messages at the start that are the system prompt, or context that goes with it
 
     def items(self, index: int) -> bytes:
         start, end = self.spans[index]
