@@ -4,6 +4,7 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -158,3 +159,19 @@ def test_the_record_of_requests_grows_with_the_turns_and_not_their_square(world)
             client.say(f"turn {turn}")
         sizes += world.column("SELECT sum(length(layout)) FROM calls")
     assert sizes[199] < 2.5 * sizes[99]
+
+
+@pytest.mark.parametrize(("commits", "pauses"), [(0, 1), (3, 4), (1000, 25)])
+def test_a_long_job_gives_way_while_requests_are_stored_but_not_for_ever(world, monkeypatch, commits, pauses):
+    world.stop()
+    paused = []
+
+    def pause(_):
+        paused.append(True)
+        if len(paused) <= commits:
+            world.sql(f"INSERT INTO chats (name) VALUES ('c{len(paused)}')")
+
+    monkeypatch.setattr(database, "time", SimpleNamespace(sleep=pause))
+    with connect(world) as db:
+        database.give_way(db)
+    assert len(paused) == pauses

@@ -240,7 +240,8 @@ def test_requests_are_served_between_the_chats_of_a_deletion(world, monkeypatch)
         assert not world.send("woken", chat="old-0").error
 
     ticks = itertools.count(0, deleting._STEP_SECONDS * 0.6)
-    monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks), sleep=between))
+    monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(deleting, "give_way", between)
     with database.opened(world.workspace.database, write=True) as db:
         assert deleting.delete_chats(db, world.workspace.database, [1, 2, 3], "2021") == (2, 4, False)
     assert (left, world.said()) == ([2, 1, 1], ["old", "woken", "woken", "woken"])
@@ -252,10 +253,10 @@ def test_a_deletion_that_is_cut_short_leaves_no_word_of_what_it_deleted(world, e
     world.send("xylophonist", chat="doomed")
     until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
     script = f"""
-        import os, sys, time, types
+        import os, sys
         from clawmini.history import database, deleting
         def after_the_first_step(_): {ending}
-        deleting.time = types.SimpleNamespace(monotonic=time.monotonic, sleep=after_the_first_step)
+        deleting.give_way = after_the_first_step
         with database.opened(sys.argv[1], write=True) as db:
             deleting.delete_chats(db, sys.argv[1], [2], None)
     """

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -11,7 +12,8 @@ from clawmini.resources import migration_files
 Connection = sqlite3.Connection
 Record = sqlite3.Row
 LOCK_WAIT_SECONDS = 30.0
-YIELD_SECONDS = 0.002  # between two transactions of a long job, so that the daemon gets the lock
+_QUIET_SECONDS = 0.002  # the daemon tries for the lock twice in this time
+_LONGEST_GIVING_WAY = 25  # of those
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "another program has kept it locked",
@@ -92,6 +94,20 @@ def transaction(db: Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+
+
+def data_version(db: Connection) -> int:
+    """Changes when another connection commits."""
+    return int(db.execute("PRAGMA data_version").fetchone()[0])
+
+
+def give_way(db: Connection) -> None:
+    """Between two transactions of a long job, lets the requests that waited for it finish."""
+    for _ in range(_LONGEST_GIVING_WAY):
+        before = data_version(db)
+        time.sleep(_QUIET_SECONDS)
+        if data_version(db) == before:
+            return
 
 
 def next_id(db: Connection, table: str) -> int:

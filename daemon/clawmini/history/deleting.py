@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from clawmini.history import importing, layouts, search
 from clawmini.history.chats import SIDE_REQUESTS
-from clawmini.history.database import YIELD_SECONDS, Connection, transaction
+from clawmini.history.database import Connection, give_way, transaction
 from clawmini.locks import open_lock
 
 _STEP_SECONDS = 0.01
@@ -57,7 +57,7 @@ def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str
                             chats, messages = chats + 1, messages + count_messages(db, [chat_id])
                             for doomed in with_side_requests(db, [chat_id]):
                                 _delete(db, doomed, loans)
-                time.sleep(YIELD_SECONDS)
+                give_way(db)
         finally:
             emptied = _scrub(db, path)
     return Deleted(chats, messages, not emptied)

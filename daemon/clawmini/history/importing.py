@@ -4,12 +4,11 @@ One long transaction would hold the write lock for minutes. So an import takes a
 `importing` table hides from every reader, fills it in short transactions, and shows it in a last one.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from clawmini.history import search
-from clawmini.history.database import YIELD_SECONDS, Connection, next_id, transaction
+from clawmini.history.database import Connection, give_way, next_id, transaction
 from clawmini.locks import locked
 
 _BATCH_ROWS = 500
@@ -58,7 +57,7 @@ def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -
     for first in ids[::_BATCH_ROWS]:
         with transaction(db):
             work(first, min(first + _BATCH_ROWS, ids.stop) - 1)
-        time.sleep(YIELD_SECONDS)
+        give_way(db)
 
 
 def show(db: Connection) -> None:

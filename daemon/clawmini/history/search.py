@@ -1,11 +1,10 @@
 """Full-text search. The index trails the messages a little, and a search makes up the difference."""
 
 import re
-import time
 import unicodedata
 from typing import NamedTuple
 
-from clawmini.history.database import YIELD_SECONDS, Connection, transaction
+from clawmini.history.database import Connection, give_way, transaction
 from clawmini.history.kinds import NOT_BACKGROUND
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
@@ -93,7 +92,7 @@ def purge(db: Connection) -> None:
         if db.total_changes - before < 2:
             return
         pages = 500
-        time.sleep(YIELD_SECONDS)
+        give_way(db)
 
 
 def index_the_rest(db: Connection) -> None:

@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 import threading
-import time
 from contextlib import closing
 
 from clawmini.history import database, deleting, search
@@ -60,20 +59,21 @@ class Upkeep:
 
     def _checkpoint(self, db: database.Connection) -> None:
         # Up to SQLite 3.51.2, a checkpoint of a log with nothing new can race with a commit, and lose pages.
-        if db.execute("PRAGMA data_version").fetchone()[0] == self._checkpointed:
+        if database.data_version(db) == self._checkpointed:
             return
         _, frames, moved = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
         # Under steady writes the log is never found empty, so it needs a moment without them.
         if moved == frames >= _FRAMES_TO_RESTART:
             db.execute("PRAGMA wal_checkpoint(RESTART)")
-        self._checkpointed = db.execute("PRAGMA data_version").fetchone()[0]
+        self._checkpointed = database.data_version(db)
 
     def _round(self, db: database.Connection) -> None:
         try:
             deleting.scrub_if_owed(db, self._path)
             self._checkpoint(db)
-            while not self._stopping and search.index_some(db):
-                time.sleep(database.YIELD_SECONDS)
+            # After many more writes, the log's size comes first again.
+            while not (self._stopping or self._urgent.is_set()) and search.index_some(db):
+                database.give_way(db)
         except sqlite3.Error as error:
             if database.error_code(error) == sqlite3.SQLITE_BUSY:
                 self._dirty.set()
