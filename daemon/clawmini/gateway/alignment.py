@@ -55,8 +55,7 @@ class Aligner(Struct):
         """Of the first `length` messages of the dialogue, which are its history."""
         found = self._align(length)
         # A client that trims to a budget can bring back turns that its last request left out.
-        while found.chat_id and not found.rows[0] and (first := next(filter(None, found.rows), None)):
-            missing = found.rows.index(first)
+        while (first := next(filter(None, found.rows), None)) and (missing := found.rows.index(first)):
             earlier = self._align(missing)
             if earlier.chat_id != found.chat_id or any(
                 row.id >= first.id for row in filter(None, earlier.rows)
@@ -89,8 +88,6 @@ class Aligner(Struct):
     def _anchors(self, keys: Keys) -> Iterator[tuple[int, Candidate]]:
         """The likeliest first. The chain finds a whole history among any number that end alike."""
         for here in reversed(range(len(keys))):
-            if here < len(keys) - 1 and not candidates.any_with_key(self.db, keys[here]):
-                continue
             seen = set()
             for found in self._lookups(here, keys[here]):
                 if found.id not in seen:
@@ -100,8 +97,9 @@ class Aligner(Struct):
     def _lookups(self, here: int, key: bytes | None) -> Iterator[Candidate]:
         if self.session_chat:
             yield from candidates.late_in_chat(self.db, key, self.session_chat)
-        yield from candidates.with_chain(self.db, self.dialogue.chain(here + 1))
-        yield from candidates.with_key(self.db, key)
+        if candidates.any_with_key(self.db, key):
+            yield from candidates.with_chain(self.db, self.dialogue.chain(here + 1))
+            yield from candidates.with_key(self.db, key)
 
     def _match(self, keys: Keys, here: int, anchor: Candidate, *, whole: bool) -> _Match | None:
         """With `whole`, only an unbroken match of every message is worth the work."""
@@ -122,12 +120,11 @@ class Aligner(Struct):
             for ours, theirs in (pairs | self._unglued(pairs | {start: start + shift}, thread)).items():
                 rows[ours] = thread.rows[theirs]
         in_session = anchor.chat_id == self.session_chat
-        found = len(rows) - rows.count(None)
-        if not in_session and not self._is_beyond_chance(rows, found, here, anchor, thread):
+        if not in_session and not self._is_beyond_chance(rows, here, anchor, thread):
             return None
         last = thread.rows[stop - 1 + shift]
         unextended = not candidates.is_extended(self.db, anchor.chat_id, last.id)
-        same_prompt = thread.prompt == self.dialogue.prompt
+        found, same_prompt = len(rows) - rows.count(None), thread.prompt == self.dialogue.prompt
         return _Match(rows, anchor.chat_id, _Rank(found, stop, in_session, same_prompt, unextended))
 
     def _unglued(self, pairs: dict[int, int], thread: Thread) -> dict[int, int]:
@@ -142,14 +139,13 @@ class Aligner(Struct):
                     found[ours - 1] = theirs - 1
         return found
 
-    def _is_beyond_chance(
-        self, rows: list[Row | None], found: int, here: int, anchor: Candidate, thread: Thread
-    ) -> bool:
+    def _is_beyond_chance(self, rows: list[Row | None], here: int, anchor: Candidate, thread: Thread) -> bool:
+        found = len(rows) - rows.count(None)
         if self.dialogue.entries[here].identified:
             return True
         if found == 1:
             return here == 0 and self._is_unanswered_opening(anchor)
-        if found == len(rows) or all(rows[:here]):
+        if all(rows[:here]):
             return True
         # Turns that we never saw come first. Is it ours, changed, or a stranger that ends as ours did?
         replies = [n for n in range(1, here + 1) if self.dialogue.entries[n].role == "assistant"]
