@@ -14,10 +14,14 @@ from clawmini.locks import locked
 _BATCH_ROWS = 500
 
 
+def _lock_file(path: str) -> str:
+    return f"{path}.import.lock"
+
+
 @contextmanager
 def exclusively(db: Connection, path: str) -> Iterator[None]:
     """Waits for any other import or deletion, and undoes an import that does not finish."""
-    with locked(f"{path}.import.lock"):
+    with locked(_lock_file(path)):
         _undo(db)
         try:
             yield
@@ -27,7 +31,7 @@ def exclusively(db: Connection, path: str) -> Iterator[None]:
 
 def if_free(path: str) -> AbstractContextManager[bool]:
     """Takes the lock of `exclusively` if nobody has it, and says whether it did."""
-    return locked(f"{path}.import.lock", wait=False)
+    return locked(_lock_file(path), wait=False)
 
 
 def clear_abandoned(db: Connection, path: str) -> None:

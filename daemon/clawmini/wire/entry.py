@@ -65,8 +65,7 @@ def own_part(message: Message, habits: Habits) -> Message:
     kept = [part for part in message.parts if part.kind != "text" or not _is_added(part.text, habits)]
     if len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept):
         return message.with_role("tool" if message.results else "system")
-    if habits.glued:
-        kept = [_unglued(part, habits) for part in kept]
+    kept = [_unglued(part, habits) for part in kept]
     return message if kept == message.parts else message.with_parts(kept)
 
 

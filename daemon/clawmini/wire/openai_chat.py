@@ -31,14 +31,13 @@ def read(items: list[Json]) -> Message:
         return Message(role, [read_result(item.get("tool_call_id"), item.get("content"))])
     content = item.get("content")
     parts = read_content(content or item.get("refusal") or content)
-    if "reasoning_content" in item and (thinking := string(item["reasoning_content"])):
+    if thinking := string(item.get("reasoning_content")):
         parts.append(Part("thinking", thinking, source={"reasoning_content": thinking}))
     # OpenRouter carries Claude's and Gemini's signed thinking here.
-    if "reasoning_details" in item and (details := tables(item["reasoning_details"])):
+    if details := tables(item.get("reasoning_details")):
         signatures = "".join(string(detail.get("signature")) for detail in details)
         parts.append(Part("thinking", id=signatures, source={"reasoning_details": details}))
-    if "tool_calls" in item:
-        parts += map(_read_call, tables(item["tool_calls"]))
+    parts += map(_read_call, tables(item.get("tool_calls")))
     return Message(role, parts)
 
 
@@ -134,6 +133,7 @@ class ChatReply(Reply):
 
     def _choice(self, body: Json) -> Json:
         """The first choice, noting what comes with it."""
+        # This runs for each event of a stream, where calls to `table` and `tables` show in the time.
         if (usage := body.get("usage")) and isinstance(usage, dict):
             cached = table(usage.get("prompt_tokens_details")).get("cached_tokens")
             self.usage = Usage(

@@ -101,4 +101,4 @@ def _object_in(data: bytes) -> Json:
         value = loads(data)
     except (ValueError, RecursionError):
         return {}
-    return value if isinstance(value, dict) else {}
+    return value if isinstance(value, dict) else {}  # not `table`: this runs for each event of a stream
