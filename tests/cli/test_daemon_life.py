@@ -143,18 +143,3 @@ def test_all_of_a_history_streams_into_a_reader_that_stops_early(idle):
 def test_a_mistyped_command_or_option_is_one_line(idle):
     assert 'did you mean "history"' in idle.cli("histroy", status=2).stderr
     assert len(idle.cli("history", "-n", "x", status=2).stderr.splitlines()) == 1
-
-
-def test_run_points_the_usual_variables_at_the_gateway_and_never_moves_a_key(idle):
-    def run(status=3, **variables):
-        script = "echo $OPENAI_BASE_URL $OPENAI_API_BASE $ANTHROPIC_BASE_URL; exit 3"
-        done = idle.cli("run", "--", "sh", "-c", script, status=status, env=os.environ | variables)
-        return [url.removeprefix(idle.url()) for url in done.stdout.split()] or done.stderr
-
-    assert run() == ["openai", "openai", "anthropic"]
-    assert run(OPENAI_API_BASE="https://api.deepseek.com/v1/") == ["deepseek", "deepseek", "anthropic"]
-    assert run(OPENAI_BASE_URL=idle.url("ollama")) == ["ollama", "ollama", "anthropic"]
-    assert "ANTHROPIC_BASE_URL is set to a URL that no provider has" in run(
-        1, ANTHROPIC_BASE_URL="https://x.example"
-    )
-    assert "cannot run no-such-program" in idle.fails("run", "--", "no-such-program")

@@ -100,7 +100,10 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     "run": (
         "gateway.run",
         "run a command with its model traffic through the gateway",
-        [_option("command", nargs="...")],
+        [
+            _option("--provider", metavar="NAME", help="the provider that the command sends its requests to"),
+            _option("command", nargs="..."),
+        ],
     ),
     "jobs": (
         "jobs.jobs",
