@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from clawmini.cli import service
+from clawmini.cli import service_manager
 from tests.support.world import need
 
 AWKWARD = 'my 100% $HOME\'s "folder"'
@@ -29,7 +29,7 @@ def unit_command(text):
 
 
 def test_the_unit_passes_systemds_own_check(new_world, tmp_path):
-    unit = service.systemd(new_world(AWKWARD).workspace)
+    unit = service_manager.systemd(new_world(AWKWARD).workspace)
     (path := tmp_path / Path(unit.path).name).write_text(unit.text)
     done = subprocess.run(
         [need("systemd-analyze", "systemd"), "verify", path], capture_output=True, text=True
@@ -40,7 +40,7 @@ def test_the_unit_passes_systemds_own_check(new_world, tmp_path):
 @pytest.mark.parametrize("manager", ["systemd", "launchd"])
 def test_the_command_serves_with_an_empty_environment(new_world, manager):
     world = new_world(AWKWARD)
-    text = getattr(service, manager)(world.workspace).text
+    text = getattr(service_manager, manager)(world.workspace).text
     command = (
         unit_command(text) if manager == "systemd" else plistlib.loads(text.encode())["ProgramArguments"]
     )
@@ -53,14 +53,14 @@ def test_the_command_serves_with_an_empty_environment(new_world, manager):
 
 def test_each_workspace_has_a_service_of_its_own(new_world):
     assert (
-        service.systemd(new_world("a/app").workspace).path
-        != service.systemd(new_world("b/app").workspace).path
+        service_manager.systemd(new_world("a/app").workspace).path
+        != service_manager.systemd(new_world("b/app").workspace).path
     )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS uses launchd")
 def test_install_up_down_status_and_uninstall_agree(idle, tmp_path, monkeypatch):
-    unit, log = service.systemd(idle.workspace), tmp_path / "calls"
+    unit, log = service_manager.systemd(idle.workspace), tmp_path / "calls"
     script = SYSTEMCTL.format(python=sys.executable, log=str(log), command=unit_command(unit.text))
     (tmp_path / "systemctl").write_text(script)
     (tmp_path / "systemctl").chmod(0o700)

@@ -20,7 +20,7 @@ from zoneinfo import ZoneInfo
 import pytest
 import uvloop
 
-from clawmini.server import presence
+from clawmini.server import pidfile
 from clawmini.server.daemon import Daemon
 from clawmini.workspace import Workspace
 
@@ -127,7 +127,7 @@ class World:
 
     @property
     def presence(self):
-        return presence.find(self.workspace)
+        return pidfile.find(self.workspace)
 
     def kill(self):
         if found := self.presence:

@@ -1,9 +1,9 @@
-"""`chats` and `chats delete`."""
+"""The `chats` and `chats delete` commands."""
 
 import sys
 from argparse import Namespace
 
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show_table
 from clawmini.errors import ClawminiError
 from clawmini.history import chats as stored
@@ -11,18 +11,18 @@ from clawmini.stamps.parrot import without_stamp
 
 
 def chats(arguments: Namespace) -> None:
-    context = Context(arguments).warn()
+    invocation = Invocation(arguments).warn()
     if arguments.action:
-        return _delete(context, arguments)
+        return _delete(invocation, arguments)
     if arguments.before:
         raise ClawminiError("--before goes with `chats delete`")
-    with context.database() as db:
+    with invocation.database() as db:
         found = stored.latest(db, arguments.n + 1)
     rows = [
         (
             chat["name"],
             chat["client"],
-            chat["active_at"] if arguments.json else context.local(chat["active_at"]),
+            chat["active_at"] if arguments.json else invocation.local_time(chat["active_at"]),
             " ".join(without_stamp(chat["last_message"], chat["style"]).split())[:50],
         )
         for chat in found[: arguments.n]
@@ -33,13 +33,13 @@ def chats(arguments: Namespace) -> None:
     return None
 
 
-def _delete(context: Context, arguments: Namespace) -> None:
+def _delete(invocation: Invocation, arguments: Namespace) -> None:
     from clawmini.history import deleting
 
     if (arguments.name is None) == (arguments.before is None):
         raise ClawminiError("give either a chat's name or --before WHEN")
-    with context.database(write=True) as db:
-        before = context.past(arguments.before)
+    with invocation.database(write=True) as db:
+        before = invocation.parse_past(arguments.before)
         ids = stored.idle_since(db, before) if before else [stored.require(db, arguments.name)]
         if not ids:
             return note("No chat has been idle for that long")
@@ -51,7 +51,7 @@ def _delete(context: Context, arguments: Namespace) -> None:
             print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise ClawminiError("nothing was deleted; answer y, or pass --yes")
-        deleted = deleting.delete_chats(db, context.workspace.database, ids, before)
+        deleted = deleting.delete_chats(db, invocation.workspace.database, ids, before)
     if deleted.still_in_log:
         note("warning: another program is reading the database, and the text stays until it is done")
     return note(

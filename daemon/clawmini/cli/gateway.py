@@ -1,12 +1,11 @@
-"""`url` and `run`."""
+"""The `url` and `run` commands."""
 
 import os
 import re
 import signal
 from argparse import Namespace
 
-from clawmini.cli import client
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import show
 from clawmini.errors import ClawminiError
 from clawmini.settings.providers import Provider
@@ -16,19 +15,19 @@ _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")
 
 
 def url(arguments: Namespace) -> None:
-    context = Context(arguments).require_settings()
-    provider = context.settings.provider(arguments.provider)
-    show(f"{client.base_url(context)}/{provider.name}")
+    invocation = Invocation(arguments).require_settings()
+    provider = invocation.settings.provider(arguments.provider)
+    show(f"{invocation.gateway_url()}/{provider.name}")
 
 
 def run(arguments: Namespace) -> None:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise ClawminiError("name a command, as in `clawmini run --provider openai -- python app.py`")
-    context = Context(arguments).require_settings()
-    named = context.settings.provider(arguments.provider) if arguments.provider else None
-    base = client.base_url(context)
-    routes = _routes(named, base, context.settings.providers)
+    invocation = Invocation(arguments).require_settings()
+    named = invocation.settings.provider(arguments.provider) if arguments.provider else None
+    base = invocation.gateway_url()
+    routes = _routes(named, base, invocation.settings.providers)
     environment = dict(os.environ) | {name: f"{base}/{to.name}" for name, to in routes.items()} | _no_proxy()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
     try:

@@ -1,4 +1,4 @@
-"""`history`."""
+"""The `history` command."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterable
 
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, one_line, show, show_object, styled
 from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
@@ -18,12 +18,12 @@ POLL_SECONDS = 0.2
 
 
 def history(arguments: Namespace) -> None:
-    context = Context(arguments).warn()
-    with context.database() as db:
+    invocation = Invocation(arguments).warn()
+    with invocation.database() as db:
         wanted = browse.Filter(
             chat_id=None if arguments.chat is None else chats.require(db, arguments.chat),
-            since=context.past(arguments.since),
-            until=context.past(arguments.until, whole_day=True),
+            since=invocation.parse_past(arguments.since),
+            until=invocation.parse_past(arguments.until, whole_day=True),
             search=arguments.search if arguments.search is None else check_text(arguments.search, "search"),
             quiet=arguments.all,
             background=arguments.all,
@@ -57,7 +57,7 @@ def when(message: Record) -> str:
 
 
 def body(message: Record) -> str:
-    """The text, with a line for whatever else the message holds."""
+    """Returns the text of a message, with a line for whatever else it holds."""
     lines = [without_stamp(message["content"], message["style"]).strip("\n")]
     lines += [
         f"-> {call['name']}({call['arguments'][:200]})" for call in json.loads(message["tool_calls"] or "[]")

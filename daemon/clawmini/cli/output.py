@@ -1,4 +1,4 @@
-"""Results go to stdout and all else to stderr. Stored text never drives a terminal."""
+"""Prints results to stdout and all else to stderr, so that stored text never drives a terminal."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _WIDEST_CELL = 80
 
 
 def inert(text: str) -> str:
-    """With each control character spelled out."""
+    """Spells out each control character."""
     return _CONTROLS.sub(lambda found: "\n" if found[0] == "\r\n" else ascii(found[0])[1:-1], text)
 
 
@@ -26,7 +26,7 @@ def one_line(text: str) -> str:
 
 
 def write(text: str) -> None:
-    """Always as UTF-8, since a pipe's reader or a service can have any locale."""
+    """Writes to stdout in UTF-8, since a pipe's reader or a service can have any locale."""
     sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
 
 
@@ -45,7 +45,7 @@ def styled(text: str, style: str) -> str:
 
 
 def show_json(line: str) -> None:
-    """JSON escapes most control characters, and here the rest."""
+    """Prints a line of JSON, escaping the control characters that JSON allows."""
     show(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
 
 
@@ -55,7 +55,7 @@ def show_object(values: Mapping[str, Any]) -> None:
 
 
 def show_table(names: Sequence[str], rows: Iterable[Sequence[object]], *, as_json: bool = False) -> None:
-    """In aligned columns, whose widths come from the first rows so that any number can stream."""
+    """Prints rows in columns. The widths come from the first rows, so that any number can stream."""
     if as_json:
         for row in rows:
             show_object(dict(zip(names, row, strict=True)))

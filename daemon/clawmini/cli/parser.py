@@ -41,14 +41,14 @@ _UNTIL = _option("--until", metavar="WHEN", help="likewise; a day is included wh
 
 # name: the module and function, the summary, the options
 COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
-    "init": ("life.init", "make .clawmini/ here", []),
+    "init": ("lifecycle.init", "make .clawmini/ here", []),
     "send": (
-        "talk.send",
+        "send.send",
         "send a message and print the reply",
         [_option("text", nargs="*", help="the message; read from stdin if left out"), _TO_CHAT, _MODEL],
     ),
     "chat": ("terminal.chat", "talk in the terminal", [_TO_CHAT, _MODEL]),
-    "web": ("life.web", "open the web page", [_flag("--no-open", help="only print its address")]),
+    "web": ("lifecycle.web", "open the web page", [_flag("--no-open", help="only print its address")]),
     "preview": (
         "preview.preview",
         "show the request that a chat gives now",
@@ -115,15 +115,19 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         ],
     ),
     "remind": (
-        "talk.remind",
+        "send.remind",
         "have a message sent to a chat later",
         [_option("when", help="such as 20m, 17:30 or 'tomorrow 9:00'"), _option("text", nargs="+"), _TO_CHAT],
     ),
-    "up": ("life.up", "start the daemon", []),
-    "down": ("life.down", "stop the daemon", []),
+    "up": ("lifecycle.up", "start the daemon", []),
+    "down": ("lifecycle.down", "stop the daemon", []),
     "status": ("status.status", "show the workspace, the daemon and the settings", [_JSON]),
-    "logs": ("life.logs", "print the daemon's log", [_FOLLOW]),
-    "serve": ("life.serve", "run the daemon in the foreground", [_flag("--detach", help=argparse.SUPPRESS)]),
+    "logs": ("lifecycle.logs", "print the daemon's log", [_FOLLOW]),
+    "serve": (
+        "lifecycle.serve",
+        "run the daemon in the foreground",
+        [_flag("--detach", help=argparse.SUPPRESS)],
+    ),
     "service": (
         "service.service",
         "start the daemon at login",

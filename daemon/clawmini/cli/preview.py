@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from clawmini.chats import assembly, context
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, show, show_json, styled
 from clawmini.errors import ClawminiError
 from clawmini.history import chats
@@ -13,7 +13,7 @@ from clawmini.wire.spans import dumps, loads
 
 
 def preview(arguments: Namespace) -> None:
-    here = Context(arguments).require_settings()
+    here = Invocation(arguments).require_settings()
     setup = assembly.Setup.of(here.settings, arguments.model)
     if "/" in arguments.chat:
         raise ClawminiError("a client makes that chat's requests; `clawmini web` shows what the model saw")

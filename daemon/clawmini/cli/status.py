@@ -1,46 +1,46 @@
-"""`status`."""
+"""The `status` command."""
 
 import json
 from argparse import Namespace
 from typing import Any
 
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import one_line, show, show_object
-from clawmini.cli.service import installed_service
+from clawmini.cli.service_manager import installed_service
 from clawmini.history import database, runs
 from clawmini.resources import build
-from clawmini.server import presence
+from clawmini.server import pidfile
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.style import style_for
 from clawmini.times import system_clock
 
 
 def status(arguments: Namespace) -> None:
-    context = Context(arguments).warn()
-    facts = _facts(context)
+    invocation = Invocation(arguments).warn()
+    facts = _facts(invocation)
     if arguments.json:
         show_object(facts)
         return
-    for label, text in _lines(context, facts):
+    for label, text in _lines(invocation, facts):
         show(f"{label:16} {one_line(str(text))}")
 
 
-def _facts(context: Context) -> dict[str, Any]:
-    workspace = context.workspace
-    daemon, service = presence.find(workspace), installed_service(workspace)
-    before, after = style_for(context.setting("timestampPrefix")).stamp(
-        Moment.of(system_clock(), context.zone)
+def _facts(invocation: Invocation) -> dict[str, Any]:
+    workspace = invocation.workspace
+    daemon, service = pidfile.find(workspace), installed_service(workspace)
+    before, after = style_for(invocation.setting("timestampPrefix")).stamp(
+        Moment.of(system_clock(), invocation.zone)
     )
-    with context.database() as db:
-        last_runs = {name: runs.last(db, name) for name in context.setting("jobs") or {}}
+    with invocation.database() as db:
+        last_runs = {name: runs.last(db, name) for name in invocation.setting("jobs") or {}}
     return {
         "workspace": workspace.folder,
         "daemon": daemon and daemon._asdict(),
         "service": service and service.path,
-        "settings": context.values,
-        "settings_error": context.error,
-        "timezone": context.zone.name,
-        "sample": context.values and f"{before}hello{after}",
+        "settings": invocation.values,
+        "settings_error": invocation.error,
+        "timezone": invocation.zone.name,
+        "sample": invocation.values and f"{before}hello{after}",
         "database": workspace.database,
         "database_bytes": database.size(workspace.database),
         "failed_jobs": {
@@ -49,15 +49,15 @@ def _facts(context: Context) -> dict[str, Any]:
     }
 
 
-def _lines(context: Context, facts: dict[str, Any]) -> list[tuple[str, object]]:
-    daemon, wanted_port = facts["daemon"], context.setting("port")
+def _lines(invocation: Invocation, facts: dict[str, Any]) -> list[tuple[str, object]]:
+    daemon, wanted_port = facts["daemon"], invocation.setting("port")
     state = f"running: process {daemon['pid']}, port {daemon['port']}" if daemon else "stopped"
     if daemon and daemon["build"] != build():
         state += "; it is of another install, and `clawmini up` replaces it"
     elif daemon and wanted_port and wanted_port != daemon["port"]:
         state += f"; it has not got port {wanted_port}, see `clawmini logs`"
     lines = [("workspace", facts["workspace"]), ("daemon", state), ("service", facts["service"])]
-    for name, value in (context.values or {}).items():
+    for name, value in (invocation.values or {}).items():
         if name == "timezone":
             value = value or f"{facts['timezone']} (the system's)"
         elif isinstance(value, dict):

@@ -1,9 +1,9 @@
-"""`sql` and `stats`."""
+"""The `sql` and `stats` commands."""
 
 from argparse import Namespace
 from functools import cache
 
-from clawmini.cli.context import Context
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show, show_object, show_table
 from clawmini.history import chats
 from clawmini.history import sql as queries
@@ -13,24 +13,27 @@ from clawmini.names import check_text
 
 
 def sql(arguments: Namespace) -> None:
-    with Context(arguments).warn().database() as db:
+    with Invocation(arguments).warn().database() as db:
         rows = queries.run(db, check_text(arguments.query, "query"))
         show_table(_distinct(next(rows)), rows, as_json=arguments.json)
 
 
 def _distinct(names: tuple[str, ...]) -> list[str]:
-    """Two columns of one name would be one key in JSON."""
+    """Numbers repeated column names, which would be one key in JSON."""
     return [
         f"{name}:{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)
     ]
 
 
 def stats(arguments: Namespace) -> None:
-    context = Context(arguments).warn()
-    since, until = context.past(arguments.since) or "", context.past(arguments.until, whole_day=True) or "~"
+    invocation = Invocation(arguments).warn()
+    since, until = (
+        invocation.parse_past(arguments.since) or "",
+        invocation.parse_past(arguments.until, whole_day=True) or "~",
+    )
     tables: dict[str, list[Record]] = {}
-    with context.database() as db:
-        db.create_function("day_of", 1, cache(lambda minute: str(context.local(f"{minute}Z"))[:10]))
+    with invocation.database() as db:
+        db.create_function("day_of", 1, cache(lambda minute: str(invocation.local_time(f"{minute}Z"))[:10]))
         scope = (arguments.chat and chats.require(db, arguments.chat), since, until, arguments.n)
         for by in [arguments.by] if arguments.by else [*figures.GROUPS, "break"]:
             tables[by] = figures.cache_breaks(db, *scope) if by == "break" else figures.totals(db, by, *scope)
@@ -41,11 +44,11 @@ def stats(arguments: Namespace) -> None:
             for row in rows:
                 show_object({"by": by} | dict(row))
         elif rows:
-            (_show_breaks if by == "break" else _show_totals)(context, by, rows)
+            (_show_breaks if by == "break" else _show_totals)(invocation, by, rows)
             show()
 
 
-def _show_totals(_: Context, by: str, rows: list[Record]) -> None:
+def _show_totals(_: Invocation, by: str, rows: list[Record]) -> None:
     def cells(row: Record) -> list[object]:
         counts = [row[name] for name in ("requests", "failed", "input_tokens", "output_tokens")]
         share, wait = row["cached_share"], row["mean_first_token_ms"]
@@ -61,8 +64,9 @@ def _show_totals(_: Context, by: str, rows: list[Record]) -> None:
     )
 
 
-def _show_breaks(context: Context, _: str, rows: list[Record]) -> None:
+def _show_breaks(invocation: Invocation, _: str, rows: list[Record]) -> None:
     cells = [
-        (context.local(row["started_at"]), row["chat"], row["reason"], row["uncached_tokens"]) for row in rows
+        (invocation.local_time(row["started_at"]), row["chat"], row["reason"], row["uncached_tokens"])
+        for row in rows
     ]
     show_table(("cache break", "chat", "why", "uncached tokens"), cells)

@@ -1,4 +1,4 @@
-"""`chat`: a conversation in the terminal."""
+"""The `chat` command: a conversation in the terminal."""
 
 import asyncio
 import re
@@ -15,12 +15,11 @@ from rich.markdown import Markdown
 from rich.segment import SegmentLines
 from rich.text import Text
 
-from clawmini.cli import client
-from clawmini.cli.context import Context
-from clawmini.cli.control import running_daemon
+from clawmini.cli import daemon_api
 from clawmini.cli.history import POLL_SECONDS, body, speaker, when
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, one_line
-from clawmini.cli.talk import hint_if_echo
+from clawmini.cli.send import hint_if_echo
 from clawmini.errors import ClawminiError
 from clawmini.history import browse, chats
 from clawmini.history.database import Connection, Record
@@ -39,10 +38,10 @@ def chat(arguments: Namespace) -> None:
     name = check_chat_name(arguments.chat)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ClawminiError("`chat` needs a terminal; `clawmini send` reads from a pipe")
-    context = Context(arguments).require_settings()
-    running_daemon(context)
-    hint_if_echo(context, arguments.model)
-    with context.database() as db:
+    invocation = Invocation(arguments).require_settings()
+    invocation.running_daemon()
+    hint_if_echo(invocation, arguments.model)
+    with invocation.database() as db:
         _Terminal(arguments, db, name).run()
 
 
@@ -68,7 +67,7 @@ class _Terminal:
                 line = asyncio.run(self._read_line())
                 if line.strip().lower() in ("/quit", "/exit"):
                     return
-                self._obey(line)
+                self._handle(line)
             except KeyboardInterrupt:
                 continue
             except EOFError:
@@ -76,7 +75,7 @@ class _Terminal:
             except ClawminiError as error:
                 self._say(f"error: {one_line(str(error))}", "red")
 
-    def _obey(self, line: str) -> None:
+    def _handle(self, line: str) -> None:
         if line.strip().lower() == "/help":
             self._say(_HELP)
         elif new := re.fullmatch(r"(?i)/new(?: +(.+))?", line.strip()):
@@ -92,7 +91,7 @@ class _Terminal:
                 self._show(message)
 
     def _send(self, text: str) -> None:
-        context = Context(self._arguments).require_settings()
+        invocation = Invocation(self._arguments).require_settings()
         asked = {"chat": self._name, "text": text, "model": self._arguments.model}
         reply: list[str] = []
         live = Live(
@@ -103,7 +102,7 @@ class _Terminal:
         )
         try:
             with live:
-                for kind, piece in client.turn(context, "send", **asked):
+                for kind, piece in daemon_api.turn(invocation, "send", **asked):
                     if kind == "notice":
                         self._say(one_line(piece))
                     reply.append(piece if kind == "text" else "\n\n")
@@ -113,7 +112,7 @@ class _Terminal:
             self._console.print(_markdown("".join(reply)), "")
 
     def _end_of(self, reply: list[str]) -> SegmentLines:
-        """A terminal can redraw only what is on its screen."""
+        """Returns the last screenful of a reply, since a terminal can redraw no more."""
         lines = self._console.render_lines(_markdown("".join(reply) or "..."), pad=False)
         return SegmentLines(lines[2 - self._console.height :], new_lines=True)
 
@@ -125,7 +124,7 @@ class _Terminal:
             watcher.cancel()
 
     async def _show_arrivals(self) -> None:
-        """Replies to jobs and reminders, from any chat, above the line that is being typed."""
+        """Shows replies to jobs and reminders, from any chat, above the line that is being typed."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             after, self._seen = self._seen, browse.newest_id(self._db)

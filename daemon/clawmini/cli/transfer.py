@@ -1,4 +1,4 @@
-"""`import`, `export` and `backup`."""
+"""The `import`, `export` and `backup` commands."""
 
 import os
 import re
@@ -6,8 +6,8 @@ import sys
 import time
 from argparse import Namespace
 
-from clawmini.cli.context import Context
 from clawmini.cli.history import body, speaker, when
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, one_line, show, show_json
 from clawmini.errors import ClawminiError
 from clawmini.history import browse, chats, database
@@ -21,21 +21,21 @@ def import_file(arguments: Namespace) -> None:
     from clawmini.history.transfer.typescript import TypeScriptChat
     from clawmini.times import system_clock
 
-    context = Context(arguments).require_settings()
+    invocation = Invocation(arguments).require_settings()
     rename = None if arguments.chat is None else check_chat_name(arguments.chat)
     # The TypeScript clawmini keeps each chat in chats/NAME/chat.jsonl.
     its_name = re.search(r"/chats/(\w[\w.-]{0,99})/chat\.jsonl$", os.path.abspath(arguments.file))
     typescript = TypeScriptChat(
-        rename or (its_name[1] if its_name else DEFAULT_CHAT), context.zone, system_clock()
+        rename or (its_name[1] if its_name else DEFAULT_CHAT), invocation.zone, system_clock()
     )
     progress = _Progress()
     with (
         open(0 if arguments.file == "-" else arguments.file, "rb") as file,
-        context.database(write=True) as db,
+        invocation.database(write=True) as db,
     ):
         try:
             added, known, renamed = import_lines(
-                db, context.workspace.database, read_lines(file, typescript), rename, progress
+                db, invocation.workspace.database, read_lines(file, typescript), rename, progress
             )
         finally:
             progress.clear()
@@ -45,7 +45,7 @@ def import_file(arguments: Namespace) -> None:
 
 
 class _Progress:
-    """On one line of a terminal, and else a line now and then."""
+    """Reports progress: on one line of a terminal, or else with a new line now and then."""
 
     def __init__(self) -> None:
         self._pause = 0.2 if sys.stderr.isatty() else 2.0
@@ -65,7 +65,7 @@ class _Progress:
 def export(arguments: Namespace) -> None:
     from clawmini.history.transfer.export import export_lines
 
-    with Context(arguments).warn().database() as db:
+    with Invocation(arguments).warn().database() as db:
         chat_id = None if arguments.chat is None else chats.require(db, arguments.chat)
         if not arguments.markdown:
             for line in export_lines(db, chat_id):
@@ -78,7 +78,7 @@ def export(arguments: Namespace) -> None:
 
 
 def _as_markdown(db: Connection, name: str) -> None:
-    """Each message is fenced, so that its text stays text and cannot spill into the next."""
+    """Prints a chat as Markdown. Each message is fenced, so that it cannot spill into the next."""
     show(f"# {re.sub(r'([^A-Za-z0-9 ./-])', _escape, one_line(name))}\n")
     for message in browse.every(db, browse.Filter(chats.require(db, name))):
         text = inert(body(message))
@@ -96,6 +96,6 @@ def backup(arguments: Namespace) -> None:
         raise ClawminiError(f"{target} exists already; name a new file")
     if not os.path.isdir(os.path.dirname(target)):
         raise ClawminiError(f"there is no folder {os.path.dirname(target)}")
-    with Context(arguments).warn().database() as db:
+    with Invocation(arguments).warn().database() as db:
         database.back_up(db, target)
     note(f"Wrote {target}")

@@ -1,1 +1,1 @@
-"""The daemon's process: its life, its guard, its routes and its web page."""
+"""The daemon's process: its lifecycle, access checks, routes and web page."""

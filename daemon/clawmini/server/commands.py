@@ -1,4 +1,4 @@
-"""What the CLI and the page ask the daemon to do."""
+"""Handles the commands that the CLI and the page send to the daemon."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -83,7 +83,7 @@ async def _read(request: web.BaseRequest, shape: type[T]) -> T:
 
 
 async def _stream(request: web.BaseRequest, turn: Callable[[Tell], Awaitable[object]]) -> web.StreamResponse:
-    """A line of JSON for each `text` and `notice`, then one of `done` or `error`."""
+    """Streams a turn as a line of JSON for each `text` and `notice`, then one of `done` or `error`."""
     lines: asyncio.Queue[bytes] = asyncio.Queue()
 
     async def run() -> None:

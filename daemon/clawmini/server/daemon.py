@@ -1,4 +1,4 @@
-"""The daemon's life: it puts the parts together, follows the settings, and stops cleanly."""
+"""Runs the daemon: puts its parts together, follows the settings, and stops cleanly."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from clawmini.gateway.relay import Gateway
 from clawmini.history.store import Store
 from clawmini.jobs.runner import Runner
 from clawmini.providers.road import Road
-from clawmini.server import port, presence
+from clawmini.server import pidfile, port
 from clawmini.server.commands import Commands
 from clawmini.server.log import logging_to
 from clawmini.server.page import Page
@@ -51,7 +51,7 @@ class Daemon:
 
     async def run(self, ready: Callable[[], object]) -> None:
         async with AsyncExitStack() as stack:
-            self._announce = stack.enter_context(presence.claimed(self._workspace))
+            self._announce = stack.enter_context(pidfile.claimed(self._workspace))
             stack.enter_context(logging_to(self._workspace))
             try:
                 await self._start(stack)
@@ -65,7 +65,7 @@ class Daemon:
             log.info("stopping")
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        """Each part is closed before those that it needs."""
+        """Starts each part, so that it is closed before those that it needs."""
         workspace, loop = self._workspace, asyncio.get_running_loop()
         self._settings = settings = LiveSettings(workspace)
         self._store = store = stack.enter_context(contextlib.closing(Store(workspace.database)))

@@ -1,4 +1,4 @@
-"""Who gets in: a program on this machine that has the workspace's token, and no other site's page."""
+"""Admits only programs on this machine that have the workspace's token, and no other site's page."""
 
 import hmac
 import re
@@ -11,7 +11,7 @@ from clawmini.settings.providers import is_loopback
 
 @lru_cache(maxsize=16)
 def _names_this_machine(host: str) -> bool:
-    """A site can point its own name at 127.0.0.1, but cannot make a browser send another Host."""
+    """Checks the Host header, which gives away a site that points its own name at 127.0.0.1."""
     return is_loopback(re.sub(r":[0-9]+\Z", "", host.lower()).strip("[]"))
 
 

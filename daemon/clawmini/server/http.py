@@ -1,4 +1,4 @@
-"""Reading a request and writing an answer over HTTP."""
+"""Reads requests and writes responses over HTTP."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""The daemon's log. It rotates, and holds no message text, key or token."""
+"""Writes the daemon's log. It rotates, and holds no message text, key or token."""
 
 import logging
 import sys
@@ -13,8 +13,8 @@ from clawmini.workspace import Workspace
 MOST_BYTES = 2**20
 
 
-class _Discreet(logging.Formatter):
-    """Other libraries and exceptions quote their input, so only their own words and our frames are kept."""
+class _RedactingFormatter(logging.Formatter):
+    """Leaves out the arguments of other libraries' records and of exceptions, which quote their input."""
 
     def format(self, record: logging.LogRecord) -> str:
         ours = record.name.startswith("clawmini")
@@ -37,7 +37,7 @@ def logging_to(workspace: Workspace) -> Iterator[None]:
     logging.raiseExceptions = False  # on a full disk, logging would print the record that it failed to write
     logging.getLogger("clawmini").setLevel(logging.INFO)
     for handler in handlers:
-        handler.setFormatter(_Discreet())
+        handler.setFormatter(_RedactingFormatter())
         logging.root.addHandler(handler)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The daemon's port: the one in the settings, or else a free one that is chosen once and kept."""
+"""Opens the daemon's port: the one in the settings, or else a free one that is chosen once and kept."""
 
 import errno
 import random
@@ -17,7 +17,7 @@ def kept_port(workspace: Workspace) -> int | None:
 
 
 def listen(workspace: Workspace, wanted: int | None) -> socket.socket:
-    """A kept port that is taken is an error, as clients would go on sending their keys there."""
+    """Opens the port. If a kept one is taken that is an error, as clients still send their keys there."""
     fixed = wanted or kept_port(workspace)
     for port in [fixed] if fixed else random.SystemRandom().sample(_CHOICES, 100):
         try:

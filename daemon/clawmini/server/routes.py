@@ -1,4 +1,4 @@
-"""Every request enters here, and passes the guard before anything else.
+"""Routes each request, after the access checks.
 
 /TOKEN/PROVIDER/...   the gateway
 /TOKEN/-/NAME         commands, and what the page reads
@@ -65,7 +65,7 @@ class Routes:
 
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:
-    """In the shape of the wire format that was called, so that its SDK shows the message."""
+    """Returns an error in the wire format that was called, so that its SDK shows the message."""
     if request.writer.output_size and request.transport:
         request.transport.close()  # the answer has begun, and must not look whole
     endpoint = endpoint_of(request.raw_path)

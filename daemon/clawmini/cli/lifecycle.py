@@ -1,12 +1,12 @@
-"""`init`, `up`, `down`, `serve`, `logs` and `web`."""
+"""The `init`, `up`, `down`, `serve`, `logs` and `web` commands."""
 
 import os
 import sys
 import time
 from argparse import Namespace
 
-from clawmini.cli import client, control
-from clawmini.cli.context import Context
+from clawmini.cli import control
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, show, write
 from clawmini.workspace import FOLDER, Workspace, read_file, write_file
 
@@ -20,20 +20,20 @@ def init(arguments: Namespace) -> None:
     note(
         f"{workspace.folder} is a workspace already" if existed else f"Made a workspace in {workspace.folder}"
     )
-    Context(Namespace(workspace=workspace.folder)).warn()
+    Invocation(Namespace(workspace=workspace.folder)).warn()
 
 
 def up(arguments: Namespace) -> None:
-    context = Context(arguments).require_settings()
-    context.workspace.trust()
-    daemon = control.running_daemon(context)
+    invocation = Invocation(arguments).require_settings()
+    invocation.workspace.trust()
+    daemon = invocation.running_daemon()
     note(f"The daemon is running: process {daemon.pid}, port {daemon.port}")
 
 
 def down(arguments: Namespace) -> None:
-    from clawmini.cli.service import installed_service
+    from clawmini.cli.service_manager import installed_service
 
-    workspace = Context(arguments).warn().workspace
+    workspace = Invocation(arguments).warn().workspace
     stopped = control.stop(workspace)
     if service := installed_service(workspace):
         service.stop()  # it may be waiting to restart a daemon that crashed
@@ -43,21 +43,21 @@ def down(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     from clawmini.server.daemon import serve
 
-    workspace = Context(arguments).require_settings().workspace
+    workspace = Invocation(arguments).require_settings().workspace
     if not arguments.detach:
         workspace.trust()
     workspace.copy_schema()
-    serve(workspace, ready=_let_go if arguments.detach else lambda: note(f"Serving {workspace.folder}"))
+    serve(workspace, ready=_detach if arguments.detach else lambda: note(f"Serving {workspace.folder}"))
 
 
-def _let_go() -> None:
+def _detach() -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)
 
 
 def logs(arguments: Namespace) -> None:
-    path, shown = Context(arguments).warn().workspace.log, b""
+    path, shown = Invocation(arguments).warn().workspace.log, b""
     while True:
         text = read_file(path) or b""  # it rotates at a megabyte
         write(inert(text.removeprefix(shown).decode(errors="replace")))
@@ -72,12 +72,12 @@ def web(arguments: Namespace) -> None:
     import webbrowser
     from pathlib import Path
 
-    context = Context(arguments).require_settings()
-    url = f"{client.base_url(context)}/"
+    invocation = Invocation(arguments).require_settings()
+    url = f"{invocation.gateway_url()}/"
     show(url)
     sys.stdout.flush()
     if not arguments.no_open and sys.stdout.isatty():
         # Other users can read a browser's command line, so the token goes by way of a private file.
-        door = context.workspace.data_file("open.html")
+        door = invocation.workspace.data_file("open.html")
         write_file(door, f'<meta http-equiv="refresh" content="0; url={url}">'.encode())
         webbrowser.open(Path(door).as_uri())

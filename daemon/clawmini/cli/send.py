@@ -1,12 +1,12 @@
-"""`send` and `remind`."""
+"""The `send` and `remind` commands."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
 
 from clawmini import limits
-from clawmini.cli import client
-from clawmini.cli.context import Context
+from clawmini.cli import daemon_api
+from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, show, write
 from clawmini.errors import ClawminiError
 from clawmini.names import check_chat_name, check_text
@@ -15,17 +15,17 @@ from clawmini.names import check_chat_name, check_text
 def send(arguments: Namespace) -> None:
     chat = check_chat_name(arguments.chat)
     text = check_text(" ".join(arguments.text) if arguments.text not in ([], ["-"]) else _from_stdin())
-    context = Context(arguments).require_settings()
-    print_turn(client.turn(context, "send", chat=chat, text=text, model=arguments.model))
-    hint_if_echo(context, arguments.model)
+    invocation = Invocation(arguments).require_settings()
+    print_turn(daemon_api.turn(invocation, "send", chat=chat, text=text, model=arguments.model))
+    hint_if_echo(invocation, arguments.model)
 
 
 def remind(arguments: Namespace) -> None:
-    context, words = Context(arguments).require_settings(), [arguments.when, *arguments.text]
+    invocation, words = Invocation(arguments).require_settings(), [arguments.when, *arguments.text]
     # A time can be several words, as in `remind tomorrow 17:00 call back`.
     length = next((n for n in (4, 3, 2) if n < len(words) and _is_time(" ".join(words[:n]))), 1)
     asked = {"when": " ".join(words[:length]), "text": " ".join(words[length:]), "chat": arguments.chat}
-    answer = next(client.ask(context, "remind", **asked))
+    answer = next(daemon_api.request(invocation, "remind", **asked))
     show(f"Reminder {answer['id']} is set for {answer['due']}")
 
 
@@ -41,7 +41,7 @@ def _is_time(text: str) -> bool:
 
 
 def print_turn(events: Iterable[tuple[str, str]]) -> None:
-    """A pipe gets the model's very text."""
+    """Prints a reply as it streams. A pipe gets the model's exact text."""
     line_is_open = False
     try:
         for kind, text in events:
@@ -56,9 +56,9 @@ def print_turn(events: Iterable[tuple[str, str]]) -> None:
         write("\n" * line_is_open)
 
 
-def hint_if_echo(context: Context, model: str | None) -> None:
-    if (model or context.setting("model")).lower() == "echo":
-        where = context.workspace.settings
+def hint_if_echo(invocation: Invocation, model: str | None) -> None:
+    if (model or invocation.setting("model")).lower() == "echo":
+        where = invocation.workspace.settings
         note(f'This is the built-in echo. For a real model, set "model": "PROVIDER/MODEL" in {where}')
 
 

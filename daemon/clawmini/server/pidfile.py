@@ -1,4 +1,4 @@
-"""Whether a workspace has a daemon, and where. The daemon holds a lock on a file, and says so in it."""
+"""Tells whether a workspace has a daemon, by a locked file that holds its process id, port and build."""
 
 import fcntl
 import os
@@ -13,24 +13,24 @@ from clawmini.resources import build
 from clawmini.workspace import Workspace
 
 _FILE = "daemon.lock"
-_GLANCE_SECONDS = 0.5  # a command holds the lock for a moment to see whether it is free
+_LOCK_WAIT_SECONDS = 0.5  # a command holds the lock for a moment to see whether it is free
 
 
-class Presence(NamedTuple):
+class DaemonInfo(NamedTuple):
     pid: int = 0
     port: int = 0  # 0 while it starts or stops
     build: str = ""
 
 
-def find(workspace: Workspace) -> Presence | None:
+def find(workspace: Workspace) -> DaemonInfo | None:
     descriptor = open_lock(workspace.data_file(_FILE))
     try:
         if try_lock(descriptor, fcntl.LOCK_SH):
             return None
         pid, port, its_build = os.read(descriptor, 200).decode().split()
-        return Presence(int(pid), int(port), its_build)
+        return DaemonInfo(int(pid), int(port), its_build)
     except ValueError:
-        return Presence()
+        return DaemonInfo()
     finally:
         os.close(descriptor)
 
@@ -44,7 +44,7 @@ def claimed(workspace: Workspace) -> Iterator[Callable[[int], None]]:
         os.pwrite(descriptor, f"{os.getpid()} {port} {own_build}".ljust(100).encode(), 0)
 
     try:
-        deadline = time.monotonic() + _GLANCE_SECONDS
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not try_lock(descriptor):
             if time.monotonic() > deadline:
                 raise ClawminiError(f"a daemon serves {workspace.folder} already; `clawmini down` stops it")

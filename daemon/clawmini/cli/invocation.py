@@ -1,4 +1,4 @@
-"""What every command starts from: its workspace, and the settings in force there."""
+"""Gives a command its workspace, settings, database and daemon."""
 
 import os
 from argparse import Namespace
@@ -13,6 +13,7 @@ from clawmini.workspace import Workspace
 
 if TYPE_CHECKING:
     from clawmini.history.database import Connection
+    from clawmini.server.pidfile import DaemonInfo
     from clawmini.settings.values import Settings
     from clawmini.stamps.moment import Zone
 
@@ -26,7 +27,9 @@ def _find_workspace(named: str | None) -> Workspace:
     return workspace
 
 
-class Context:
+class Invocation:
+    """One call of a command. Each part is loaded when it is first needed."""
+
     def __init__(self, arguments: Namespace) -> None:
         self.workspace = _find_workspace(arguments.workspace)
         self.error: str | None = None
@@ -43,12 +46,12 @@ class Context:
         except ClawminiError as error:
             self.error = str(error)
 
-    def warn(self) -> "Context":
+    def warn(self) -> "Invocation":
         if self.error:
             note(f"warning: {self.error}" + ("; the last good settings stay in force" if self.values else ""))
         return self
 
-    def require_settings(self) -> "Context":
+    def require_settings(self) -> "Invocation":
         self._good_values()
         return self.warn()
 
@@ -58,7 +61,7 @@ class Context:
         return self.values
 
     def setting(self, name: str) -> Any:
-        """For a command that also works when no settings were ever good."""
+        """Returns one setting, or None if no settings were ever valid."""
         return (self.values or {}).get(name)
 
     @cached_property
@@ -73,8 +76,8 @@ class Context:
 
         return zone_for(self.setting("timezone"))
 
-    def past(self, when: str | None, *, whole_day: bool = False) -> str | None:
-        """A time that the user typed, in the database's form."""
+    def parse_past(self, when: str | None, *, whole_day: bool = False) -> str | None:
+        """Converts a past time that the user typed to the database's form."""
         if when is None:
             return None
         from datetime import timedelta
@@ -85,8 +88,8 @@ class Context:
             parse_when(when, system_clock(), self.zone.rules, ahead=False, day_at=timedelta(days=whole_day))
         )
 
-    def local(self, at: str | None) -> str | None:
-        """A time in the database's form, on the workspace's clock."""
+    def local_time(self, at: str | None) -> str | None:
+        """Converts a time from the database's form to the workspace's time zone."""
         from datetime import datetime
 
         return at and datetime.fromisoformat(at).astimezone(self.zone.rules).isoformat(" ", "seconds")[:19]
@@ -96,8 +99,24 @@ class Context:
 
         return database.opened(self.workspace.database, write=write, before_migrating=self._stop_older_daemon)
 
+    def running_daemon(self) -> "DaemonInfo":
+        from clawmini.cli.control import running_daemon
+
+        return running_daemon(self.workspace, before_start=self._check_trust)
+
+    def gateway_url(self) -> str:
+        """Returns the daemon's URL with its token, and starts the daemon if need be."""
+        return f"http://127.0.0.1:{self.running_daemon().port}/{self.workspace.token()}"
+
+    def _check_trust(self) -> None:
+        """Refuses to act on settings that may have arrived with a cloned repository."""
+        if not self.workspace.trusted() and (effects := self.settings.outside_effects()):
+            raise ClawminiError(
+                f"{self.workspace.settings} names {', '.join(effects)}; if you trust it, run `clawmini up`"
+            )
+
     def _stop_older_daemon(self) -> None:
-        """It must not write to tables that change under it."""
+        """Stops a daemon of an earlier build, which must not write to tables that change under it."""
         from clawmini.cli.control import stop_if_outdated
 
         stop_if_outdated(self.workspace)

@@ -111,7 +111,7 @@ def test_everyday_commands_import_nothing_heavy(world, command):
         [sys.executable, "-X", "importtime", *world.command(*command)[1:]], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "clawmini.cli.context" in imported
+    assert "clawmini.cli.invocation" in imported
     assert not imported & {"pydantic", "aiohttp", "sqlite_utils", "rich", "asyncio", "msgspec"}
 
 
