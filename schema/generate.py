@@ -7,13 +7,21 @@ from typing import Any
 
 from clawmini.history import database
 from clawmini.settings.model import SettingsFile
+from clawmini.settings.parse import COMMENT_KEY
 
 
 def settings_schema() -> str:
     schema: dict[str, Any] = SettingsFile.model_json_schema()
-    schema["properties"] |= {key: {} for key in SettingsFile.foreign_keys}
+    schema["properties"] |= {key: {} for key in SettingsFile.ignored_keys}
     for section in (schema, *schema["$defs"].values()):
         section["additionalProperties"] = False
+    for table in (
+        schema,
+        *schema["$defs"].values(),
+        *(schema["properties"][key] for key in ("providers", "jobs")),
+    ):
+        table["patternProperties"] = {COMMENT_KEY: {}}
+    schema |= {"allowComments": True, "allowTrailingCommas": True}  # for VS Code
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=2) + "\n"
 
 

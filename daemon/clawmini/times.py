@@ -1,4 +1,4 @@
-"""Times as people type them, and as the database keeps them."""
+"""Parses times as people type them, and formats them as the database keeps them."""
 
 import re
 from collections.abc import Callable
@@ -25,12 +25,12 @@ def system_clock() -> datetime:
 
 
 def iso(at: datetime) -> str:
-    """One fixed width and zone, so that the order of the text is the order of the times."""
+    """Formats a time in UTC at a fixed width, so that the text sorts as the times do."""
     return at.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """`90s`, `1h30m` or `2 days`, up to a hundred years."""
+    """Parses `90s`, `1h30m` or `2 days`, up to a hundred years."""
     text = " ".join(text.lower().split())
     if len(text) > 100 or not re.fullmatch(f"(?:{_AMOUNT})+", text):
         return None
@@ -42,7 +42,7 @@ def parse_duration(text: str) -> timedelta | None:
 
 
 def parse_clock_time(text: str) -> time | None:
-    """`08:00`, `8:30pm` or `9 am`."""
+    """Parses `08:00`, `8:30pm` or `9 am`."""
     found = re.fullmatch(r"([0-9]{1,2})(?::([0-5][0-9])(?::([0-5][0-9]))?)? ?([ap]m)?", text.strip().lower())
     if not found or not (found[2] or found[4]):
         return None

@@ -52,6 +52,7 @@ def lab(new_world):
             traveller.move_to(local(time if len(time) > 8 else f"2026-03-30 {time}"))
             if not world.daemon:
                 world.start()
+            world.http("nobody/")  # a request applies an edit without a wait for the watcher
             world.tick()
             until(lambda: runs is None or (len(world.runs()) >= runs and "running" not in str(world.runs())))
 
@@ -114,7 +115,7 @@ def test_an_interval_keeps_its_rhythm_across_edits_and_restarts(lab):
 
 def test_a_job_follows_the_zone(lab):
     lab.job(cron="0 8 * * *").jump("07:00")
-    lab.configure(timezone="America/Chicago").tick()
+    lab.configure(timezone="America/Chicago").jump("07:00")
     lab.jump("08:00")
     lab.jump("09:00", runs=1)
     assert lab.runs() == [("30T13:00", "ok")]

@@ -1,15 +1,19 @@
+import errno
 import json
 import os
 import shutil
 import socket
 import time
+from pathlib import Path
 
 import jsonschema
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from clawmini.errors import ClawminiError
-from clawmini.settings import live
-from clawmini.settings.parse import parse_settings
+from clawmini.settings import live, watcher
+from clawmini.settings.parse import load_settings, parse_settings
 from tests.support.replies import say
 from tests.support.world import ROOT, until
 
@@ -56,7 +60,7 @@ def test_a_file_that_stays_absent_means_the_defaults(world, monkeypatch):
 
 def test_a_broken_edit_is_named_by_every_command_and_outlasted_by_the_last_good_settings(idle):
     idle.configure(timestampPrefix=False).cli("up")
-    broken = '{"timezone": "Asia/Tokyo",}'
+    broken = '{"timezone": "Asia/Tokyo"]'
     idle.settings_file.write_text(broken)
     for command in (["send", "one"], ["history"], ["status"], ["chats"], ["down"], ["send", "two"]):
         assert "settings.json: line 1, column 2" in idle.cli(*command).stderr
@@ -103,7 +107,14 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ('{"timezone": "GMT+8"}', "is an offset"),
         ('{"providers": {"p": {"baseUrl": "http://h/v1/chat/completions"}}}', "without its last part"),
         ("[]", "must hold an object"),
-        ("{\n  // off\n}", "line 2, column 3: JSON has no comments"),
+        ('{"source": 1}', 'unknown key "source"'),
+        ('{/* a\nb */ "tools": no}', "line 2, column 15: expecting value"),
+        ('{"tools": true,, }', "expecting property name"),
+        ('// {"timestampPrefix": false}', "the file is empty"),
+        ("{“tools”: false}", "curly quotes"),
+        ('{"model": "echo”,\n"tools": false}', "curly quotes"),
+        ('{"tools":\xa0false}', "line 1, column 10: this is a no-break space"),
+        pytest.param('"' + '\\"' * 400_000 + "\n" + "/* " * 50_000, "line 1", id="unclosed"),
         ('{"model": "gpt-5"}', "PROVIDER/MODEL"),
         ('{"model": "opnai/gpt-5"}', 'did you mean "openai"'),
         ('{"port": true}', "port: give a number"),
@@ -121,10 +132,60 @@ def test_keys_and_values_are_taken_as_people_type_them():
         pytest.param("{}" + " " * 2**20, "limit of 1 MiB", id="large"),
     ],
 )
-def test_a_fault_is_named(source, cause):
+def test_a_fault_is_named(tmp_path, source, cause):
+    (file := tmp_path / "settings.json").write_text(source)
     with pytest.raises(ClawminiError) as raised:
-        parse_settings(source.encode())
+        load_settings(str(file))
     assert cause in str(raised.value)
+
+
+def test_comments_and_trailing_commas_are_read(world):
+    world.settings_file.write_text(f"""// mine
+    {{
+      "_comment": "one", "_comment": ["two"], "//": "three",
+      "model": "local/m", # it's "local"
+      "providers": {{"_comment": "four", "local": {{"baseUrl": "{world.provider.url}", /* }} */ }},}},
+      "timestampPrefix": false, // true,
+    }}""")
+    world.send("hello")
+    assert world.provider.last.texts == ["hello"]
+
+
+@given(
+    st.lists(st.sampled_from(["//", "/*", "*/", "#", ",", " ", "}", "]", '"', "\\", "\n", "“"])).map("".join)
+)
+def test_nothing_inside_a_string_is_a_comment(text):
+    assert parse_settings(f'{{"systemPrompt": {json.dumps(text)}, /**/}}'.encode()).system_prompt == text
+
+
+def test_a_folder_in_place_of_the_file_does_not_undo_an_opt_out(world, monkeypatch):
+    monkeypatch.setattr(live, "ABSENT_SECONDS", 60)
+    world.configure(timestampPrefix=False).send("before")
+    world.settings_file.unlink()
+    world.settings_file.mkdir()
+    world.send("after")
+    assert world.provider.last.texts == ["before", "after"]
+
+
+@pytest.mark.parametrize("version", [[], ["0.0.1+00000000"]])
+def test_a_snapshot_of_another_version_is_made_anew(idle, version):
+    file = Path(idle.workspace.data_file("last-good-settings.json"))
+    old = json.dumps([idle.configure(timestampPrefix=False).settings_file.read_text(), {"gone": 1}, *version])
+    file.write_text(old)
+    idle.cli("jobs")
+    assert json.loads(file.read_text())[1]["timestampPrefix"] is False
+    file.write_text(old)
+    idle.settings_file.write_text("{")  # its last good settings still count
+    assert idle.objects("status")[0]["settings"]["timestampPrefix"] is False
+
+
+def test_a_command_imports_pydantic_only_after_an_edit(idle):
+    def imports(*words):
+        return idle.cli(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+
+    idle.configure(jobs={"brief": {"cron": "@daily", "message": "m"}})
+    assert "pydantic_settings" in imports("status")
+    assert [name for name in ("status", "jobs", "history", "preview") if "pydantic" in imports(name)] == []
 
 
 def test_no_setting_comes_from_the_environment(idle):
@@ -154,19 +215,69 @@ def test_a_key_comes_live_from_the_env_file_and_else_from_the_environment(world,
         assert world.provider.last.headers["Authorization"] == f"Bearer {expected}"
 
 
+@pytest.mark.parametrize("line", ['{}="secret', "{}: secret", "set {}=secret", "{} secret", "secret"])
+def test_an_unreadable_line_of_the_env_file_is_named_and_not_shown(world, line):
+    variable = "CLAWMINI_OPENAI_CHAT_API_KEY"
+    (world.folder / ".env").write_text(f"# keys\r\nOTHER=1\r\n\r\n{line.format(variable)}\r\n")
+    error = world.send("hi").error
+    assert error == f"{world.folder}/.env: cannot read line 4; write it as NAME=value"
+    assert world.provider.requests == []
+
+
+def test_an_unreadable_line_about_something_else_leaves_a_key_in_use(world):
+    (world.folder / ".env").write_text("my keys\nCLAWMINI_OPENAI_CHAT_API_KEY=one\n")
+    world.send("hi")
+    assert world.provider.last.headers["Authorization"] == "Bearer one"
+
+
 def test_a_missing_key_names_the_file_and_loses_no_message(world):
     world.configure(providers={}, model="anthropic/x")
     assert f"put ANTHROPIC_API_KEY=... in {world.folder}/.env" in world.fails("send", "hi")
     assert world.said() == ["hi"]
 
 
-def test_a_new_port_applies_without_a_request(world):
+def move_port(world, file):
+    """Saves a new port in `file`, and waits for the idle daemon to move there."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    world.configure(port=port)
+    file.write_text(json.dumps(world.settings | {"port": port}))
     until(lambda: world.presence.port == port)
+
+
+def test_the_watcher_applies_an_edit_without_a_request(world):
+    move_port(world, world.settings_file)
     world.provider.will(say("moved"))
     assert world.send("hi") == "moved"
+
+
+def test_the_watcher_follows_a_symlink_wherever_it_points(world):
+    for name in ("dotfiles", "others", "others"):  # the last one replaces the folder
+        shutil.rmtree(world.root / name, ignore_errors=True)
+        (world.root / name).mkdir()
+        target = world.root / name / "clawmini.json"
+        target.write_text(json.dumps(world.settings))
+        if world.settings_file.resolve() != target.resolve():
+            (world.folder / "link").symlink_to(target)
+            (world.folder / "link").replace(world.settings_file)
+        move_port(world, target)
+        move_port(world, target)
+
+
+def test_the_daemon_polls_when_the_system_has_no_watches_left(new_world, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, "inotify watch limit reached")
+
+    monkeypatch.setattr(watcher.Observer, "schedule", refuse)
+    world = new_world().start()
+    move_port(world, world.settings_file)
+    assert "inotify watch limit reached" in world.log()
+
+
+def test_an_opt_out_does_not_wait_for_the_watcher(new_world, monkeypatch):
+    monkeypatch.setattr(watcher.Watcher, "on_any_event", lambda *_: None)
+    world = new_world().start()
+    world.configure(timestampPrefix=False).send("hello")
+    assert world.provider.last.texts == ["hello"]
 
 
 def test_the_example_works_when_copied_and_fits_the_schema(idle):

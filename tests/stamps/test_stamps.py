@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from clawmini.errors import ClawminiError
 from clawmini.stamps.moment import Moment, Zone
-from clawmini.stamps.parrot import StampHider, without_stamp
+from clawmini.stamps.rules import StampStripper, strip_stamp
 from clawmini.stamps.style import style_named
 
 # As JavaScript's Intl.DateTimeFormat prints them for en-US.
@@ -139,20 +139,36 @@ def test_a_bad_template_names_its_fault(template, cause):
         style_named(template)
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("off", (False, False)),
+        ("default", (True, False)),
+        ("weekday", (True, True)),
+        ("reminder", (True, True)),
+        ("{at:%c} ", (True, True)),
+        ("{at:%A %R} ", (False, True)),
+        ("{at:%F %u %%a} ", (True, False)),
+    ],
+)
+def test_a_style_tells_whether_it_shows_the_date_and_the_weekday(name, shown):
+    assert (style_named(name).shows_date, style_named(name).shows_weekday) == shown
+
+
 @given(
     st.lists(st.sampled_from(["[", "2026-03-30", " 09:07", " EDT", "]", " ", "time", "\n", "x" * 70])),
     st.integers(1, 9),
 )
 def test_a_stream_hides_just_what_a_whole_reply_does(pieces, size):
     for reply in ("".join(pieces), "[2026-03-30 09:07 EDT] " + "".join(pieces)):
-        hider = StampHider("default")
+        hider = StampStripper("default")
         shown = (
             "".join(hider.feed(reply[at : at + size]) for at in range(0, len(reply), size)) + hider.flush()
         )
-        assert shown == without_stamp(reply, "default")
+        assert shown == strip_stamp(reply, "default")
 
 
 def test_a_template_s_own_stamp_is_hidden_but_a_bare_time_is_not():
-    assert without_stamp("[22:30 +2h 5m] fine", "[{time} {elapsed}] ") == "fine"
-    assert without_stamp("22:30 is late", "{time} ") == "22:30 is late"
-    assert without_stamp("[2026-03-30 09:07 EDT]", "default") == "[2026-03-30 09:07 EDT]"
+    assert strip_stamp("[22:30 +2h 5m] fine", "[{time} {elapsed}] ") == "fine"
+    assert strip_stamp("22:30 is late", "{time} ") == "22:30 is late"
+    assert strip_stamp("[2026-03-30 09:07 EDT]", "default") == "[2026-03-30 09:07 EDT]"

@@ -19,9 +19,10 @@ from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
 from clawmini.history.transfer.typescript import TypeScriptChat
 from clawmini.settings.parse import parse_settings
+from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 from clawmini.times import parse_when
 from clawmini.wire import FORMATS
 from tests.support import replies
@@ -98,7 +99,7 @@ def test_templates_times_and_schedules_are_read_or_refused(fuzz):
         with suppress(ClawminiError):
             style = parse_settings(json.dumps({"timestampPrefix": template}).encode()).style
             before, _ = style.stamp(Moment.of(NOW, ZONE))
-            assert without_stamp(before + "x", style.name).endswith("x")
+            assert strip_stamp(before + "x", style.name).endswith("x")
 
     @fuzz(
         made_of(
@@ -136,7 +137,7 @@ def test_templates_times_and_schedules_are_read_or_refused(fuzz):
             job = parse_settings(json.dumps({"jobs": {"j": {"cron": cron, "message": "m"}}}).encode()).jobs[
                 "j"
             ]
-            assert job.schedule(NEW_YORK).next(NOW, NOW) > NOW
+            assert parse_schedule(job.cron, None, None, NEW_YORK).next(NOW, NOW) > NOW
 
 
 @pytest.mark.parametrize("name", FORMATS)

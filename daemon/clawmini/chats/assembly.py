@@ -10,8 +10,7 @@ from clawmini.history import messages
 from clawmini.history.database import Connection, Record
 from clawmini.history.messages import Row
 from clawmini.providers import stamping
-from clawmini.settings.providers import ECHO, Provider
-from clawmini.settings.values import Settings
+from clawmini.settings.values import ECHO, Provider, Settings
 from clawmini.wire import FORMATS
 from clawmini.wire.entry import Habits
 from clawmini.wire.message import Message, Tool

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from clawmini.providers.transport import Answer
-from clawmini.stamps.parrot import StampHider
+from clawmini.stamps.rules import StampStripper
 from clawmini.wire.format import Format
 from clawmini.wire.reply import Reply
 
@@ -13,7 +13,7 @@ Tell = Callable[[str, str], None]  # "text" or "notice", and what to show
 class Screen:
     def __init__(self, wire: Format, reply: Reply, style: str, tell: Tell) -> None:
         self.shown = False
-        self._wire, self._reply, self._hider, self._tell = wire, reply, StampHider(style), tell
+        self._wire, self._reply, self._hider, self._tell = wire, reply, StampStripper(style), tell
 
     async def whole(self, answer: Answer, body: bytes) -> None:
         if items := self._reply.items():

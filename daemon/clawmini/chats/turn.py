@@ -19,7 +19,7 @@ from clawmini.providers.calls import Call, Plan, open_call
 from clawmini.providers.road import Exchange, Road
 from clawmini.providers.transport import ConnectionFailure
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 from clawmini.times import iso
 from clawmini.wire import CHAT, FORMATS
 from clawmini.wire.entry import digest
@@ -145,7 +145,7 @@ class Turn:
             self._run_tools(db, tool_calls, reply, datetime.fromisoformat(now))
             self._outcome = None
             return reply
-        text = without_stamp(draft.message.text, self.setup.style)
+        text = strip_stamp(draft.message.text, self.setup.style)
         quiet = self._opening.kind == "job" and not self._rounds and text.strip().strip("*`.") == QUIET_REPLY
         if quiet:
             messages.mark(db, [self._opening.id, reply.id], "quiet")

@@ -7,7 +7,7 @@ from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show_table
 from clawmini.errors import ClawminiError
 from clawmini.history import chats as stored
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 
 
 def chats(arguments: Namespace) -> None:
@@ -23,7 +23,7 @@ def chats(arguments: Namespace) -> None:
             chat["name"],
             chat["client"],
             chat["active_at"] if arguments.json else invocation.local_time(chat["active_at"]),
-            " ".join(without_stamp(chat["last_message"], chat["style"]).split())[:50],
+            " ".join(strip_stamp(chat["last_message"], chat["style"]).split())[:50],
         )
         for chat in found[: arguments.n]
     ]

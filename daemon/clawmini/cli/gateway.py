@@ -8,7 +8,7 @@ from argparse import Namespace
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import show
 from clawmini.errors import ClawminiError
-from clawmini.settings.providers import Provider
+from clawmini.settings.values import Provider
 
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")

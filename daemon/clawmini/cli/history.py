@@ -12,7 +12,7 @@ from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
 from clawmini.history.database import Connection, Record
 from clawmini.names import check_text
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 
 POLL_SECONDS = 0.2
 
@@ -58,7 +58,7 @@ def when(message: Record) -> str:
 
 def body(message: Record) -> str:
     """Returns the text of a message, with a line for whatever else it holds."""
-    lines = [without_stamp(message["content"], message["style"]).strip("\n")]
+    lines = [strip_stamp(message["content"], message["style"]).strip("\n")]
     lines += [
         f"-> {call['name']}({call['arguments'][:200]})" for call in json.loads(message["tool_calls"] or "[]")
     ]

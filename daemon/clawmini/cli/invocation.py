@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from clawmini.cli.output import note
 from clawmini.errors import ClawminiError
-from clawmini.settings.snapshot import read_snapshot, read_source
+from clawmini.settings.snapshot import read_snapshot
 from clawmini.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Invocation:
         self.error: str | None = None
         self.values: dict[str, Any] | None = None  # the settings as JSON; None if none were ever good
         snapshot = read_snapshot(self.workspace)
-        if snapshot and snapshot.source == read_source(self.workspace):
+        if snapshot and snapshot.is_current(self.workspace):
             self.values = snapshot.values
             return
         from clawmini.settings.live import LiveSettings

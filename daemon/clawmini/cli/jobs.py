@@ -10,7 +10,7 @@ from clawmini.cli.send import print_turn
 from clawmini.errors import ClawminiError
 from clawmini.history import reminders, runs
 from clawmini.history.database import Connection
-from clawmini.jobs.timetable import standing_of
+from clawmini.jobs.timetable import job_state
 from clawmini.server import pidfile
 from clawmini.times import iso, system_clock
 
@@ -41,7 +41,7 @@ def jobs(arguments: Namespace) -> None:
 def _rows(invocation: Invocation, db: Connection) -> Iterator[tuple[str | None, ...]]:
     now = system_clock()
     for name, job in invocation.settings.jobs.items():
-        due = standing_of(db, name, job, invocation.zone, now).next_run(now)
+        due = job_state(db, name, job, invocation.zone, now).next_run(now)
         schedule = (job.cron or f"every {job.every}") + (f", {job.active_hours}" if job.active_hours else "")
         yield (
             name,

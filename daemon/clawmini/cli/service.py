@@ -56,12 +56,12 @@ def _install(invocation: Invocation) -> None:
 
 
 def _missing_in_a_service(invocation: Invocation) -> list[str]:
-    from clawmini.settings.keys import keys_in_file
+    from clawmini.settings.keys import is_in_file
 
     variable = invocation.settings.resolve(invocation.settings.model)[0].key_variable
     lines = [
         f"a service does not get {name} from this shell" for name in _FROM_THE_SHELL if os.environ.get(name)
     ]
-    if os.environ.get(variable) and variable not in keys_in_file(invocation.workspace):
+    if os.environ.get(variable) and not is_in_file(invocation.workspace, variable):
         lines.append(f"{variable} is set only in this shell; put it in {invocation.workspace.keys}")
     return lines

@@ -1,1 +1,1 @@
-"""Messages that the daemon sends itself: jobs from the settings, and reminders from the database."""
+"""Sends the daemon's own messages: jobs from the settings, and reminders from the database."""

@@ -16,9 +16,9 @@ from clawmini.errors import ClawminiError, suggest
 from clawmini.history import runs
 from clawmini.history.database import Connection
 from clawmini.history.store import Store
-from clawmini.jobs.courier import Courier
+from clawmini.jobs.reminders import ReminderDispatcher
 from clawmini.jobs.tasks import Tasks
-from clawmini.jobs.timetable import Standing, standing_of
+from clawmini.jobs.timetable import JobState, job_state
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.schedule import Schedule
 from clawmini.settings.values import Job
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
-    """apscheduler's own cron is not crontab's: it numbers the days differently, and repeats an hour."""
+    """Adapts a `Schedule` to apscheduler, whose own cron numbers the days differently and repeats an hour."""
 
     def __init__(self, schedule: Schedule, last_due: datetime) -> None:
         self._schedule = schedule
@@ -48,23 +48,23 @@ class Runner:
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         self._planned: tuple[dict[str, Job], Zone] | None = None
         self._tasks = Tasks()
-        self._looked_at = clock()
-        self.courier = Courier(settings, store, desk, clock, self._scheduler, self._tasks)
+        self._refreshed_at = clock()
+        self.reminders = ReminderDispatcher(settings, store, desk, clock, self._scheduler, self._tasks)
         self._scheduler.start()
-        desk.after_turn = self.courier.look
+        desk.after_turn = self.reminders.dispatch
 
     async def refresh(self) -> None:
-        """Follows the settings, the zone and the clock. The scheduler alone sleeps through a jump of it."""
-        settings = self._settings.current()
+        """Reschedules after a change of the settings or the zone, or a jump of the clock."""
+        settings = self._settings.loaded
         wanted = (settings.jobs, zone_for(settings.timezone))
-        looked_at, self._looked_at = self._looked_at, self._clock()
-        if wanted != self._planned or self._looked_at < looked_at:
-            standings = await self._store.write(lambda db: self._settle(db, *wanted))
+        refreshed_at, self._refreshed_at = self._refreshed_at, self._clock()
+        if wanted != self._planned or self._refreshed_at < refreshed_at:
+            states = await self._store.write(lambda db: self._save_schedules(db, *wanted))
             self._scheduler.remove_all_jobs()
-            for name, standing in standings.items():
-                self._plan(name, standing)
+            for name, state in states.items():
+                self._plan(name, state)
             self._planned = wanted
-        self.courier.look()
+        self.reminders.dispatch()
         self._scheduler.wakeup()
 
     async def close(self) -> None:
@@ -85,16 +85,16 @@ class Runner:
         finally:
             self._tasks.busy.discard(name)
 
-    def _settle(self, db: Connection, wanted: dict[str, Job], zone: Zone) -> dict[str, Standing]:
+    def _save_schedules(self, db: Connection, wanted: dict[str, Job], zone: Zone) -> dict[str, JobState]:
         runs.keep_schedules(db, set(wanted))
-        standings = {name: standing_of(db, name, job, zone, self._clock()) for name, job in wanted.items()}
-        for name, standing in standings.items():
-            if standing.is_fresh:
-                runs.set_last_due(db, name, standing.rhythm, iso(standing.last_due))
-        return standings
+        states = {name: job_state(db, name, job, zone, self._clock()) for name, job in wanted.items()}
+        for name, state in states.items():
+            if state.is_new:
+                runs.set_last_due(db, name, state.rhythm, iso(state.last_due))
+        return states
 
-    def _plan(self, name: str, standing: Standing) -> None:
-        trigger = _Trigger(standing.schedule, standing.last_due)
+    def _plan(self, name: str, state: JobState) -> None:
+        trigger = _Trigger(state.schedule, state.last_due)
         self._scheduler.add_job(self._on_job, trigger, [name], id=f"job {name}", replace_existing=True)
 
     async def _on_job(self, name: str) -> None:
@@ -107,11 +107,11 @@ class Runner:
 
         def claim(db: Connection) -> int | None:
             now = self._clock()
-            standing = standing_of(db, name, job, zone_for(settings.timezone), now)
-            if not (owed := standing.owed(now)):
+            state = job_state(db, name, job, zone_for(settings.timezone), now)
+            if not (owed := state.owed(now)):
                 return None
-            runs.set_last_due(db, name, standing.rhythm, iso(owed.due))
-            self._plan(name, standing._replace(last_due=owed.due))
+            runs.set_last_due(db, name, state.rhythm, iso(owed.due))
+            self._plan(name, state._replace(last_due=owed.due))
             run_id = runs.start(db, name, iso(owed.due), iso(now), "missed" if owed.missed else "running")
             return None if owed.missed else run_id
 

@@ -1,4 +1,4 @@
-"""Work that runs by itself, at most one piece under each name."""
+"""Runs background tasks, at most one under each name."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ class Tasks:
         self._running: set[asyncio.Task[None]] = set()
 
     def start(self, name: Hashable, work: Coroutine[Any, Any, None]) -> None:
-        """Unless it is under way already: nothing overlaps or piles up."""
+        """Starts `work`, unless a task of that name is running: nothing overlaps or piles up."""
         if name in self.busy or self.closed:
             work.close()
             return

@@ -12,7 +12,7 @@ from clawmini.history.messages import Row
 from clawmini.history.store import Store
 from clawmini.providers import stamping
 from clawmini.providers.stamping import Stamped
-from clawmini.settings.providers import Provider
+from clawmini.settings.values import Provider
 from clawmini.wire.entry import DIGEST_BYTES
 from clawmini.wire.request import Request
 

@@ -10,7 +10,7 @@ from yarl import URL
 
 from clawmini.errors import ClawminiError
 from clawmini.providers.transport import Answer, ConnectionFailure, Outgoing
-from clawmini.settings.providers import Provider
+from clawmini.settings.values import Provider
 
 CONNECT_SECONDS = 10.0
 

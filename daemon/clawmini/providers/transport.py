@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from clawmini.errors import ClawminiError
-from clawmini.settings.providers import Provider
+from clawmini.settings.values import Provider
 
 
 class Outgoing(Struct):

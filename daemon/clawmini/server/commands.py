@@ -71,7 +71,7 @@ class Commands:
         reminder = Reminder("reminder", check_chat_name(asked.chat), iso(due), check_text(asked.text))
         reminder = await self._road.store.write(lambda db: reminders.add(db, reminder))
         await self._road.store.sync()
-        self._runner.courier.look()
+        self._runner.reminders.dispatch()
         return json_response({"id": reminder.id, "due": spell_out(due, zone)})
 
 

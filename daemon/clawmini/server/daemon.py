@@ -26,7 +26,7 @@ from clawmini.server.log import logging_to
 from clawmini.server.page import Page
 from clawmini.server.routes import Routes
 from clawmini.settings.live import LiveSettings
-from clawmini.settings.watcher import watching
+from clawmini.settings.watcher import Watcher
 from clawmini.times import Clock, system_clock
 from clawmini.workspace import Workspace
 
@@ -41,7 +41,7 @@ class Daemon:
         self.port = 0
         self._workspace, self._clock = workspace, clock
         self._wake = asyncio.Event()
-        self._stopping = False
+        self._stopping = self._must_reload = False
         self._site: web.SockSite | None = None
         self._logged: str | None = None
 
@@ -81,13 +81,20 @@ class Daemon:
         self._http = web.ServerRunner(server, shutdown_timeout=GRACE_SECONDS / 2)  # it waits twice
         await self._http.setup()
         stack.push_async_callback(self._http.cleanup)
-        try:
-            stack.enter_context(watching(workspace, lambda: loop.call_soon_threadsafe(self._wake.set)))
-        except OSError as error:
-            log.warning(
-                "cannot watch the settings (%s), so jobs follow an edit at the next tick", error.strerror
-            )
+        self._watcher = Watcher(workspace.settings, lambda: loop.call_soon_threadsafe(self._on_edit))
+        stack.callback(self._watcher.close)
+        self._reload()
         await self._listen()
+
+    def _on_edit(self) -> None:
+        self._must_reload = True
+        self._wake.set()
+
+    def _reload(self) -> None:
+        """Reads the settings, and has the next tick do so again if no event is to be expected."""
+        is_watched = self._watcher.watch()  # first, so that no edit falls between the two
+        self._settings.current()
+        self._must_reload = self._settings.is_absent or not is_watched
 
     async def _follow(self) -> None:
         while not self._stopping:
@@ -95,6 +102,8 @@ class Daemon:
             if not self._store.is_in_place():
                 log.error("%s was deleted or replaced", self._store.path)
                 return
+            if self._must_reload:
+                self._reload()
             await self.refresh()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TICK_SECONDS):
@@ -113,7 +122,7 @@ class Daemon:
         self._logged = problem
 
     async def _listen(self) -> None:
-        wanted = self._settings.current().port
+        wanted = self._settings.loaded.port
         if self._site and self.port == (wanted or port.kept_port(self._workspace)):
             return
         listener = port.listen(self._workspace, wanted)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from clawmini.errors import ClawminiError
-from clawmini.settings.providers import is_loopback
+from clawmini.settings.values import is_loopback
 
 
 @lru_cache(maxsize=16)

@@ -20,7 +20,7 @@ from clawmini.providers.replay import replay
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
 from clawmini.settings.live import LiveSettings
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 from clawmini.wire.entry import Habits
 from clawmini.wire.message import Json
 
@@ -94,13 +94,13 @@ class Page:
     def _answers(self, db: Connection, after: int, through: int) -> list[Json]:
         found = browse.answers_to_directives(db, after, through)
         return [
-            {"id": m["id"], "chat": m["chat"], "text": without_stamp(m["content"], m["style"])[:200]}
+            {"id": m["id"], "chat": m["chat"], "text": strip_stamp(m["content"], m["style"])[:200]}
             for m in found
         ]
 
     def _chats(self, db: Connection, query: Query) -> list[Json]:
         return [
-            dict(chat) | {"last_message": without_stamp(chat["last_message"], chat["style"])}
+            dict(chat) | {"last_message": strip_stamp(chat["last_message"], chat["style"])}
             for chat in chats.latest(db, _number(query, "limit") or PAGE_SIZE)
         ]
 
@@ -117,7 +117,7 @@ class Page:
         return {"messages": list(map(self._show, page)), "more": len(found) > PAGE_SIZE}
 
     def _show(self, message: Record) -> Json:
-        whole = without_stamp(message["content"], message["style"])
+        whole = strip_stamp(message["content"], message["style"])
         text = whole[:_LONGEST_TEXT]
         as_markdown = message["role"] == "assistant" and len(text) <= _LONGEST_MARKDOWN
         return dict(message) | {

@@ -1,1 +1,1 @@
-"""settings.json and .env: what they may hold, how they are read, and how edits apply live."""
+"""Reads and validates settings.json and .env, and applies edits while the daemon runs."""

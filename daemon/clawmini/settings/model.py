@@ -1,4 +1,4 @@
-"""What settings.json may hold. `schema/settings.schema.json` is generated from this."""
+"""Declares every setting, and how it is validated. `schema/settings.schema.json` is generated from this."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from clawmini.errors import ClawminiError, suggest
 from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
-from clawmini.settings.providers import ECHO, PREDEFINED, REDEFINABLE
 from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_name
 from clawmini.stamps.style import NAMED, OFF, style_named
@@ -21,7 +20,7 @@ T = TypeVar("T")
 
 
 def _checked(check: Callable[[T], T]) -> Callable[[T], T]:
-    """Lets pydantic add the key's path to one of our errors."""
+    """Wraps one of our checks as a validator, so that pydantic adds the key's path to its error."""
 
     def validate(value: T) -> T:
         try:
@@ -36,7 +35,7 @@ def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _not_a_switch(value: object) -> object:
+def _not_a_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("give a number")
     return value
@@ -66,12 +65,10 @@ def _provider_name(name: str) -> str:
     name = name.strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         raise ValueError("a provider's name has only letters, digits, '_' and '-'")
-    if name in PREDEFINED and name not in REDEFINABLE:
-        raise ValueError(f'"{name}" is predefined; give your provider another name')
     return name
 
 
-def _no_twins(providers: object) -> object:
+def _unique_names(providers: object) -> object:
     if isinstance(providers, dict) and len({_word(name) for name in providers}) < len(providers):
         raise ValueError("two providers have the same name")
     return providers
@@ -81,32 +78,28 @@ def _without_nulls(table: object) -> object:
     return {k: v for k, v in table.items() if v is not None} if isinstance(table, dict) else table
 
 
-def _plain(key: str) -> str:
+def _bare(key: str) -> str:
     return re.sub(r"[-_\s]", "", key.lower())
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True, use_attribute_docstrings=True)
-    foreign_keys: ClassVar[tuple[str, ...]] = ()
+    ignored_keys: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
-    def _spell(cls, given: Any) -> Any:
-        return cls.spelled(given)
-
-    @classmethod
-    def spelled(cls, given: Any) -> Any:
-        """Takes keys in any case or as snake_case, and null for "unset"."""
+    def _normalise_keys(cls, given: Any) -> Any:
+        """Accepts keys in any case or as snake_case, and null for "unset"."""
         if not isinstance(given, dict):
             return given
-        known = {_plain(name): to_camel(name) for name in cls.model_fields}
+        known = {_bare(name): to_camel(name) for name in cls.model_fields}
         spelled: dict[str, object] = {}
         for key, value in given.items():
-            if _plain(key) in map(_plain, cls.foreign_keys):
+            if _bare(key) in map(_bare, cls.ignored_keys):
                 continue
-            if _plain(key) in ("apikey", "key"):
+            if _bare(key) in ("apikey", "key"):
                 raise ValueError("keys belong in .env, as CLAWMINI_<PROVIDER>_API_KEY or the usual variable")
-            if (name := known.get(_plain(key))) is None:
+            if (name := known.get(_bare(key))) is None:
                 raise ValueError(f'unknown key "{key[:60]}"{suggest(key, list(known.values()))}')
             if name in spelled and spelled[name] != value:
                 raise ValueError(f'"{name}" is given twice')
@@ -151,7 +144,7 @@ class SettingsFile(BaseSettings, _Section):
 
     model_config = SettingsConfigDict(case_sensitive=True, title="Settings")
     # The TypeScript clawmini keeps its settings in the same file.
-    foreign_keys = ("$schema", "chats", "defaultAgent", "environments", "routers", "files", "api")
+    ignored_keys = ("$schema", "chats", "defaultAgent", "environments", "routers", "files", "api")
 
     timestamp_prefix: Annotated[bool | str, BeforeValidator(_checked(_style_setting))] = Field(
         default=True, examples=[False, "weekday", "reminder", "[{time} {elapsed}] "]
@@ -159,19 +152,19 @@ class SettingsFile(BaseSettings, _Section):
     """How the model is told each message's time: true, false, "weekday", "reminder" or a template."""
     timezone: Annotated[str, AfterValidator(_checked(zone_name))] | None = None
     """A zone such as "America/New_York". Left out, it follows the system's."""
-    model: Annotated[str, AfterValidator(str.strip)] = ECHO
+    model: Annotated[str, AfterValidator(str.strip)] = "echo"
     """PROVIDER/MODEL for the daemon's own chats, such as "ollama/llama3.2"."""
     system_prompt: str | None = None
     """The system prompt of the daemon's own chats."""
-    context_tokens: Annotated[int, Field(ge=64), BeforeValidator(_not_a_switch)] | None = None
+    context_tokens: Annotated[int, Field(ge=64), BeforeValidator(_not_a_boolean)] | None = None
     """The model's context size. A longer chat leaves its oldest turns out of the request."""
     tools: Annotated[bool, BeforeValidator(_word)] = True
     """Whether the model can set reminders, write to other chats and start subagents."""
-    port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_switch)] | None = None
+    port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_boolean)] | None = None
     """The daemon's port on 127.0.0.1. Left out, a free one is chosen once and kept."""
     providers: Annotated[
         dict[Annotated[str, AfterValidator(_provider_name)], ProviderSettings],
-        BeforeValidator(_no_twins),
+        BeforeValidator(_unique_names),
         BeforeValidator(_without_nulls),
     ] = {}
     """More providers, by name. Each reads its key from CLAWMINI_<NAME>_API_KEY."""
@@ -182,5 +175,5 @@ class SettingsFile(BaseSettings, _Section):
     def settings_customise_sources(
         cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # Only the file counts: a stray MODEL or TIMEZONE variable must not override it.
-        return (init_settings,)
+        """Reads only the `source` argument: a stray MODEL or TIMEZONE variable must not override the file."""
+        return (init_settings()["source"],)

@@ -1,4 +1,4 @@
-"""When a job is due: a crontab line or an interval, within optional active hours."""
+"""Computes when a job is due, from a crontab line or an interval, within optional active hours."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
@@ -22,7 +22,7 @@ _TICK = timedelta(seconds=1)
 _DAYS_TO_SEARCH = 1500
 
 
-class Hours(NamedTuple):
+class ActiveHours(NamedTuple):
     start: time
     end: time
 
@@ -35,14 +35,14 @@ class Hours(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     rhythm: str | timedelta  # five cron fields, or an interval
-    hours: Hours | None
+    hours: ActiveHours | None
     zone: tzinfo
 
     def active(self, at: datetime) -> bool:
         return self.hours is None or self.hours.include(at.astimezone(self.zone))
 
     def next(self, last: datetime, after: datetime) -> datetime | None:
-        """The first due time later than both `last`, which sets an interval's rhythm, and `after`."""
+        """Returns the first due time later than both `last`, which sets an interval's rhythm, and `after`."""
         after = max(last, after)
         if isinstance(self.rhythm, str):
             return self._next_cron(self.rhythm, after)
@@ -96,9 +96,9 @@ def _parse_interval(text: str) -> timedelta:
     return interval
 
 
-def _parse_hours(text: str) -> Hours:
+def _parse_hours(text: str) -> ActiveHours:
     first, _, second = text.replace("–", "-").replace("24:00", "00:00").partition("-")
     start, end = parse_clock_time(first), parse_clock_time(second)
     if start is None or end is None or (start == end and "24:00" not in text):
         raise ClawminiError(f'cannot read activeHours "{text[:60]}": give a range such as "08:00-23:00"')
-    return Hours(start, end)
+    return ActiveHours(start, end)

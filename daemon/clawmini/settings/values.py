@@ -1,48 +1,105 @@
-"""Settings that were found good, as the rest of clawmini uses them. This needs no pydantic."""
+"""The validated settings and their providers, as the rest of clawmini uses them.
 
-from datetime import tzinfo
+`model.py` declares each setting. The classes here take their attributes from its validated JSON, and only
+the type checker imports it: pydantic takes longer to import than a whole command takes to run.
+"""
+
+import ipaddress
+import re
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.settings.providers import ECHO, PREDEFINED, Provider
 from clawmini.stamps.style import style_for
 
 if TYPE_CHECKING:
-    from clawmini.settings.schedule import Schedule
+    from clawmini.settings.model import JobSettings, SettingsFile
+else:
+    JobSettings = SettingsFile = SimpleNamespace
+
+ECHO = "echo"
 
 
-class Job(NamedTuple):
-    message: str
-    chat: str
-    cron: str | None
-    every: str | None
-    active_hours: str | None
+class Provider(NamedTuple):
+    """Where a provider is, and which variable holds its API key."""
 
-    def schedule(self, zone: tzinfo) -> "Schedule":
-        from clawmini.settings.schedule import parse_schedule
+    name: str
+    api: str
+    base_url: str
+    usual_variable: str | None = None  # a hosted provider's own; it needs a key
 
-        return parse_schedule(self.cron, self.every, self.active_hours, zone)
+    @property
+    def key_variable(self) -> str:
+        return self.usual_variable or f"CLAWMINI_{self.name.upper().replace('-', '_')}_API_KEY"
+
+    def options(self, model: str) -> dict[str, object]:
+        """Returns the extra fields for our own requests. Anthropic caches only when it is asked to."""
+        is_claude = self.name == "openrouter" and model.startswith("anthropic/")
+        return {"cache_control": {"type": "ephemeral"}} if is_claude else {}
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(self.host)
 
 
-class Settings:
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+PREDEFINED = {
+    provider.name: provider
+    for provider in (
+        Provider(ECHO, "openai-chat", "echo://localhost"),
+        Provider("openai", "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+        Provider("anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+        Provider(
+            "gemini",
+            "openai-chat",
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            "GEMINI_API_KEY",
+        ),
+        Provider("deepseek", "openai-chat", "https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+        Provider("openrouter", "openai-chat", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        Provider("ollama", "openai-chat", "http://127.0.0.1:11434/v1"),
+        Provider("llamacpp", "openai-chat", "http://127.0.0.1:8080/v1"),
+    )
+}
+# The others keep their hosts, so that no settings file can send a usual key somewhere new.
+_REDEFINABLE = ("ollama", "llamacpp")
+
+
+def _attributes(values: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in values.items()}
+
+
+class Job(JobSettings):
+    """One entry of `jobs`."""
+
+
+class Settings(SettingsFile):
+    """Every setting as an attribute in snake_case, and what follows from them."""
+
+    providers: dict[str, Provider]  # type: ignore[assignment]  # the predefined ones too
+    jobs: dict[str, Job]  # type: ignore[assignment]
+
     def __init__(self, values: dict[str, Any]) -> None:
-        """`values` are those of a `SettingsFile`, as JSON."""
+        super().__init__(**_attributes(values))
         self.values = values
-        self.style = style_for(values["timestampPrefix"])
-        self.timezone: str | None = values["timezone"]
-        self.model: str = values["model"]
-        self.system_prompt: str | None = values["systemPrompt"]
-        self.context_tokens: int | None = values["contextTokens"]
-        self.tools: bool = values["tools"]
-        self.port: int | None = values["port"]
-        self.providers = PREDEFINED | {
-            name: Provider(name, given["api"], given["baseUrl"])
-            for name, given in values["providers"].items()
-        }
-        self.jobs = {
-            name: Job(job["message"], job["chat"], job["cron"], job["every"], job["activeHours"])
-            for name, job in values["jobs"].items()
-        }
+        self.style = style_for(self.timestamp_prefix)
+        self.jobs = {name: Job(**_attributes(job)) for name, job in values["jobs"].items()}
+        self.providers = dict(PREDEFINED)
+        for name, given in values["providers"].items():
+            if name in PREDEFINED and name not in _REDEFINABLE:
+                raise ClawminiError(f'providers: "{name}" is predefined; give your provider another name')
+            self.providers[name] = Provider(name, **_attributes(given))
 
     def provider(self, name: str) -> Provider:
         found = self.providers.get(name.lower())
@@ -60,7 +117,7 @@ class Settings:
         return self.provider(provider), name
 
     def outside_effects(self) -> list[str]:
-        """What these settings would do unasked, or off this machine."""
+        """Lists what these settings would do unasked, or off this machine."""
         named = {self.resolve(self.model)[0], *map(self.provider, self.values["providers"])}
         hosts = sorted({provider.host for provider in named if not provider.is_local})
         return [f'job "{name}"' for name in self.jobs] + [f"host {host}" for host in hosts]

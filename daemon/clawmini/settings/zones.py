@@ -1,4 +1,4 @@
-"""Time zones by name, and the system's own."""
+"""Finds time zones by name, and the system's own."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def _names() -> dict[str, str]:
 
 
 def zone_name(typed: str) -> str:
-    """The zone database's spelling of a name."""
+    """Returns the zone database's spelling of a name."""
     name = _names().get(typed.strip().lower().replace(" ", "_"))
     if name is None and re.search(r"[+-]\s*\d", typed):
         raise ClawminiError(f'"{typed[:60]}" is an offset; name a place, such as "Asia/Shanghai"')
@@ -29,7 +29,7 @@ def zone_name(typed: str) -> str:
 
 
 def zone_for(name: str | None) -> Zone:
-    """The named zone, or else the one that the system has now."""
+    """Returns the named zone, or else the one that the system has now."""
     if name:
         return Zone(name, ZoneInfo(name))
     try:

@@ -1,1 +1,1 @@
-"""Stamps. Everything here is pure: it reads no clock, file or locale."""
+"""Makes and recognises stamps. Everything here is pure: it reads no clock, file or locale."""

@@ -1,4 +1,4 @@
-"""When a message arrived, with all that a stamp needs, so that no zone database is asked again."""
+"""Records when a message arrived, with all that a stamp needs, so that no zone database is asked again."""
 
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
@@ -37,6 +37,7 @@ class Moment(NamedTuple):
         return cls(iso(at), zone.name, offset, local.tzname() or "").after(previous)
 
     def after(self, previous: "Moment | None") -> "Moment":
+        """Returns this moment with `elapsed` counted from `previous`."""
         if previous is None:
             return self
         return Moment(*self[:-1], max(0, int((self.instant - previous.instant).total_seconds())))

@@ -1,14 +1,17 @@
-"""Which messages get a stamp.
+"""Recognises a time that a text already holds: in a message, or copied into a reply.
 
 A message that already tells its time gets none. But a pasted old log line must not set the model's
 clock, so only a date near the message's own counts. Patterns see only the two ends of the text.
+
+Small models copy the stamp into their replies. The row keeps the copy, and no view shows it.
 """
 
 import re
 from datetime import date
+from functools import lru_cache
 
-from clawmini.stamps.english import MONTHS
 from clawmini.stamps.moment import Moment
+from clawmini.stamps.style import MONTHS, OFF, Piece, style_named
 
 _ENDS = 400
 _CHANNELS = (
@@ -31,7 +34,7 @@ _DATE = re.compile(
 def time_to_show(
     role: str, display_role: str | None, text: str, attachments: int, moment: Moment | None
 ) -> Moment | None:
-    """The moment that a stored row is stamped with, or None if it gets no stamp in any style."""
+    """Returns the moment that a stored row is stamped with, or None if it gets no stamp in any style."""
     if moment is None or "user" not in (role, display_role):
         return None
     if not text or text.isspace():
@@ -63,3 +66,54 @@ def _is_near(text: str, moment: Moment) -> bool:
     except ValueError:
         return False
     return abs((day - moment.local.date()).days) <= 1
+
+
+_LONGEST = 120
+_SHAPES = {
+    "weekday": r"[A-Z][a-z]{2}",
+    "date": r"\d{4}-\d\d-\d\d",
+    "time": r"\d\d:\d\d(?::\d\d)?",
+    "zone": r"[A-Z]{3,4}(?:[+-][\d:]+)?",
+    "timezone": r"[\w/+-]+",
+    "elapsed": r"\+\d+[dhm](?: \d+[hm])*",
+}
+
+
+def _shape(pieces: tuple[Piece, ...]) -> str:
+    return "".join(re.escape(piece.literal) + _SHAPES.get(piece.field or "", "") for piece in pieces)
+
+
+@lru_cache(maxsize=64)
+def _stamps(style: str) -> tuple[tuple[str, ...], re.Pattern[str]]:
+    """Returns stamps' first characters and their pattern. One with no opening mark could be the answer."""
+    prefixes = [style_named(name).before for name in ("default", "weekday", style) if style != OFF]
+    marked = [p for p in prefixes if p and p[0].literal and all(piece.field != "at" for piece in p)]
+    shapes = "|".join(_shape(pieces).removesuffix(r"\ ") for pieces in marked)
+    return tuple(pieces[0].literal[0] for pieces in marked), re.compile(rf"\s*(?:{shapes or '(?!)'})\s*")
+
+
+def strip_stamp(text: str, style: str | None) -> str:
+    """Removes a copied stamp from a reply, unless that is all of it. Other messages have no `style`."""
+    found = _stamps(style)[1].match(text[:_LONGEST]) if style else None
+    return (text[found.end() :] or text) if found else text
+
+
+class StampStripper:
+    """Applies `strip_stamp` to a stream, holding back the opening only while it could be a stamp."""
+
+    def __init__(self, style: str) -> None:
+        self._style = style
+        self._held: str | None = ""
+
+    def feed(self, text: str) -> str:
+        if self._held is None:
+            return text
+        self._held += text
+        opening = self._held.lstrip()
+        could_be = not opening or opening.startswith(_stamps(self._style)[0])
+        decided = len(self._held) >= _LONGEST or strip_stamp(self._held, self._style) != self._held
+        return self.flush() if decided or not could_be else ""
+
+    def flush(self) -> str:
+        held, self._held = self._held, None
+        return strip_stamp(held or "", self._style)

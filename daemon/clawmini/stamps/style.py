@@ -1,12 +1,12 @@
-"""A style turns a moment into the text that goes before and after a message."""
+"""Turns a moment into the text that goes before and after a message."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from string import Formatter
 from typing import NamedTuple
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.stamps.english import LETTERS, WEEKDAYS, letters_of, strftime
 from clawmini.stamps.moment import Moment
 
 OFF = "off"
@@ -17,6 +17,51 @@ NAMED = {
     "reminder": "{message}\n\n<system-reminder>{at:%a %b %d %Y %T GMT%z} ({timezone})</system-reminder>",
 }
 LONGEST_TEMPLATE = 500
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+
+_DIRECTIVE = re.compile(r"%(-?)(.?)", re.DOTALL)
+_SHORTHANDS = {
+    "F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "x": "%m/%d/%y",
+    "X": "%H:%M:%S", "r": "%I:%M:%S %p", "c": "%a %b %e %H:%M:%S %Y",
+}  # fmt: skip
+_NUMERIC = set("YymdeHIMSfjuwUWVGz%")  # the same in every locale
+_NAMES: dict[str, Callable[[Moment], str]] = {
+    "a": lambda moment: WEEKDAYS[moment.local.weekday()][:3],
+    "A": lambda moment: WEEKDAYS[moment.local.weekday()],
+    "b": lambda moment: MONTHS[moment.local.month - 1][:3],
+    "B": lambda moment: MONTHS[moment.local.month - 1],
+    "p": lambda moment: "AM" if moment.local.hour < 12 else "PM",
+    "s": lambda moment: str(int(moment.instant.timestamp())),
+    "Z": lambda moment: moment.zone_label,
+}
+_LETTERS = _NUMERIC | _NAMES.keys() | _SHORTHANDS.keys()
+
+
+def _letters_of(pattern: str) -> set[str]:
+    """Returns the directives in a pattern, with each shorthand's own in its place."""
+    found: set[str] = set()
+    for _, letter in _DIRECTIVE.findall(pattern):
+        found |= _letters_of(_SHORTHANDS[letter]) if letter in _SHORTHANDS else {letter}
+    return found
+
+
+def _strftime(pattern: str, moment: Moment) -> str:
+    """Formats a moment in English. The C library's output depends on the locale and the system."""
+    local = moment.local
+
+    def fill(directive: re.Match[str]) -> str:
+        unpadded, letter = directive.groups()
+        if letter in _SHORTHANDS:
+            return _strftime(_SHORTHANDS[letter], moment)
+        text = _NAMES[letter](moment) if letter in _NAMES else local.strftime(f"%{letter}")
+        return (text.lstrip("0 ") or "0") if unpadded else text
+
+    return _DIRECTIVE.sub(fill, pattern)
 
 
 def _elapsed(moment: Moment) -> str:
@@ -45,7 +90,7 @@ class Piece(NamedTuple):
 
     def fill(self, moment: Moment) -> str:
         if self.field == "at":
-            return self.literal + strftime(self.pattern, moment)
+            return self.literal + _strftime(self.pattern, moment)
         return self.literal + (_FIELDS[self.field](moment) if self.field in _FIELDS else "")
 
 
@@ -54,9 +99,10 @@ class Style(NamedTuple):
     before: tuple[Piece, ...]
     after: tuple[Piece, ...]
     shows_date: bool
+    shows_weekday: bool  # by name: a model cannot be expected to know what %u or %w counts from
 
     def stamp(self, moment: Moment) -> tuple[str, str]:
-        """The text before and the text after a message. The message itself is never formatted."""
+        """Returns the text before and the text after a message. The message itself is never formatted."""
         return (
             "".join([piece.fill(moment) for piece in self.before]),
             "".join([piece.fill(moment) for piece in self.after]),
@@ -65,9 +111,10 @@ class Style(NamedTuple):
 
 @lru_cache(maxsize=64)
 def style_named(name: str) -> Style:
+    """Returns a named style, or the style of a template."""
     pieces = _parse(NAMED.get(name, name))
     fields = [piece.field for piece in pieces]
-    letters = {letter for piece in pieces for letter in letters_of(piece.pattern)}
+    letters = {letter for piece in pieces for letter in _letters_of(piece.pattern)}
     if name != OFF and not ({"weekday", "date", "time", "elapsed"} & set(fields) or letters - set("%zZ")):
         hint = suggest(name, ["true", "false", "weekday", "reminder"])
         raise ClawminiError(
@@ -77,10 +124,12 @@ def style_named(name: str) -> Style:
         raise ClawminiError("a template can hold {message} only once")
     split = fields.index("message") + 1 if "message" in fields else len(pieces)
     shows_date = "date" in fields or all(letters & set(part) for part in ("Yy", "mbB", "de"))
-    return Style(name, tuple(pieces[:split]), tuple(pieces[split:]), shows_date)
+    shows_weekday = "weekday" in fields or bool(letters & set("aA"))
+    return Style(name, tuple(pieces[:split]), tuple(pieces[split:]), shows_date, shows_weekday)
 
 
 def style_for(timestamp_prefix: bool | str) -> Style:
+    """Returns the style for a value of the `timestampPrefix` setting."""
     if isinstance(timestamp_prefix, str):
         return style_named(timestamp_prefix)
     return style_named("default" if timestamp_prefix else OFF)
@@ -99,6 +148,6 @@ def _parse(template: str) -> list[Piece]:
             raise ClawminiError(f"unknown template field {{{field}}}{suggest(field, known)}")
         if conversion or bool(pattern) != (field == "at"):
             raise ClawminiError("only {at:...} takes a format, and it needs one, such as {at:%H:%M}")
-        if unknown := letters_of(pattern or "") - LETTERS:
+        if unknown := _letters_of(pattern or "") - _LETTERS:
             raise ClawminiError(f"unknown directive %{min(unknown)} in {{at:...}}")
     return [Piece(literal, field, pattern or "") for literal, field, pattern, _ in parsed]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
-from clawmini.stamps.parrot import without_stamp
+from clawmini.stamps.rules import strip_stamp
 from clawmini.wire.message import Message, Part, Path
 from clawmini.wire.spans import Span, dumps, loads
 
@@ -89,7 +89,7 @@ def key_of(message: Message) -> bytes:
     text = message.text.strip()
     if message.role == "assistant":
         text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
-        return digest("assistant", without_stamp(text, "default"), *[c.id + c.name for c in message.calls])
+        return digest("assistant", strip_stamp(text, "default"), *[c.id + c.name for c in message.calls])
     if message.role == "tool":
         return digest("tool", text, *[result.id for result in message.results])
     return digest("user", text, _lasting_id(message), *map(_content_of, message.attachments))

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _NOTICEABLY_LATE = timedelta(minutes=2)
 
 
-class Courier:
+class ReminderDispatcher:
     def __init__(
         self,
         settings: LiveSettings,
@@ -39,7 +39,7 @@ class Courier:
         self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
         self._scheduler, self._tasks = scheduler, tasks
 
-    def look(self) -> None:
+    def dispatch(self) -> None:
         """Delivers what is due, and sets the scheduler for the next."""
         if self._tasks.closed:
             return
@@ -51,7 +51,7 @@ class Courier:
             self._scheduler.add_job(self._on_due, "date", run_date=at, id="reminders", replace_existing=True)
 
     async def _on_due(self) -> None:
-        self.look()
+        self.dispatch()
 
     async def _deliver(self, reminder: Reminder) -> None:
         result: Reminder | None = None
@@ -66,7 +66,7 @@ class Courier:
             return taken
 
         arrival = Arrival(
-            reminder.chat, self._wording(reminder), reminder.kind, depth=reminder.depth, claim=claim
+            reminder.chat, self._text_of(reminder), reminder.kind, depth=reminder.depth, claim=claim
         )
         if reminder.kind == "message":  # a person's, which was waiting its turn when the daemon died
             arrival.at = datetime.fromisoformat(reminder.due_at)
@@ -85,13 +85,13 @@ class Courier:
                 )
         finally:
             self._tasks.busy.discard(result and result.id)
-        self.look()
+        self.dispatch()
 
     def _result_of(self, task: Reminder, text: str) -> Reminder:
         words = f'Result from the subagent "{task.chat}": {text}'
         return Reminder("result", task.reply_to or "", iso(self._clock()), words, task.depth + 1)
 
-    def _wording(self, reminder: Reminder) -> str:
+    def _text_of(self, reminder: Reminder) -> str:
         if reminder.kind != "reminder":
             return reminder.text
         settings, due = self._settings.current(), datetime.fromisoformat(reminder.due_at)
