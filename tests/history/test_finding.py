@@ -1,14 +1,11 @@
 import json
-from datetime import timedelta
 
 import pytest
 
-from clawmini.errors import ClawminiError
-from clawmini.times import parse_when
 from tests.support.client import Client, system, user
 from tests.support.provider import Raw
 from tests.support.replies import say
-from tests.support.world import NEW_YORK, local, until
+from tests.support.world import until
 
 TEXTS = [
     "What’s for lunch at the Café?",
@@ -42,32 +39,6 @@ def test_search_takes_any_text_as_text_whether_or_not_the_index_has_caught_up(wo
         world.sql("UPDATE searchable SET through_id = 0")
     for search, expected in SEARCHES.items():
         assert found(world, "--search", search) == [TEXTS[at] for at in expected], search
-
-
-@pytest.mark.parametrize(
-    ("text", "ahead", "expected"),
-    [
-        ("2h", False, "2026-03-08 10:00"),
-        ("1 day ago", False, "2026-03-07 11:00"),  # the clocks went forward that night
-        ("Yesterday", False, "2026-03-07 00:00"),
-        ("14:30", False, "2026-03-07 14:30"),
-        ("2026-01-02 3pm", False, "2026-01-02 15:00"),
-        ("2026-01-02T15:00Z", False, "2026-01-02 10:00"),
-        ("1h30m", True, "2026-03-08 13:30"),
-        ("9:00", True, "2026-03-09 09:00"),
-        ("tomorrow at 12am", True, "2026-03-09 00:00"),
-    ],
-)
-def test_times_as_people_type_them(text, ahead, expected):
-    assert parse_when(text, local("2026-03-08 12:00"), NEW_YORK, ahead=ahead, day_at=timedelta()) == local(
-        expected
-    )
-
-
-@pytest.mark.parametrize("text", ["01/02/2026", "5", "25:00", "2026-02-30", "999999999w", "", "3 months"])
-def test_an_unclear_time_is_refused(text):
-    with pytest.raises(ClawminiError, match="cannot read"):
-        parse_when(text, local("2026-03-08 12:00"), NEW_YORK, ahead=False, day_at=timedelta())
 
 
 def test_days_are_the_workspaces_and_commands_read_while_the_daemon_is_down(world):

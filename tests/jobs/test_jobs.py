@@ -196,11 +196,24 @@ def test_a_reminder_arrives_once_however_late_and_can_be_cancelled(lab):
         ("tomorrow 17:00 call back", "03-31T21:00", "call back"),
         ("in 1h 30m tea", "03-30T14:37", "tea"),
         ("20m 2 eggs", "03-30T13:27", "2 eggs"),
+        ("20m a day off", "03-30T13:27", "a day off"),
+        ("in half an hour tea", "03-30T13:37", "tea"),
+        ("tomorrow evening at 7 call back", "03-31T23:00", "call back"),
+        ("5pm PDT call back", "03-31T00:00", "call back"),
     ],
 )
 def test_a_reminders_time_needs_no_quotes(world, words, due, text):
     world.cli("remind", *words.split())
     assert world.sql("SELECT substr(due_at, 6, 11), text FROM reminders") == [(due, text)]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["tomorrow at 5 call", "friday around 3 call", "tomorrow half past 3 call", "5pm PT call", "1/5 call"],
+)
+def test_no_part_of_a_reminders_time_is_taken_for_its_text(world, words):
+    assert "error: cannot " in world.fails("remind", *words.split())
+    assert world.sql("SELECT * FROM reminders") == []
 
 
 def test_after_an_opt_out_a_late_reminder_tells_no_time(world):

@@ -6,7 +6,6 @@ import json
 import resource
 import sys
 from contextlib import suppress
-from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -23,7 +22,7 @@ from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import strip_stamp
-from clawmini.times import parse_when
+from clawmini.typed_times import parse_when
 from clawmini.wire import FORMATS
 from tests.support import replies
 from tests.support.client import Client, assistant, system, text, user
@@ -123,9 +122,7 @@ def test_templates_times_and_schedules_are_read_or_refused(fuzz):
     )
     def _(words, ahead):
         with suppress(ClawminiError):
-            assert Moment.of(
-                parse_when(words, NOW, NEW_YORK, ahead=ahead, day_at=timedelta(days=1)), ZONE
-            ).local
+            assert Moment.of(parse_when(words, NOW, NEW_YORK, ahead=ahead, end=not ahead), ZONE).local
 
     @fuzz(
         st.lists(made_of("*", "/", "-", ",", "0", "31", "2", "L", "#", "W", "mon"), min_size=1, max_size=2),

@@ -6,7 +6,7 @@ So a kill loses none and repeats none, and no chat ever waits for another.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, reminders
@@ -17,13 +17,13 @@ from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for, zone_name
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF, style_named
-from clawmini.times import iso, parse_when
+from clawmini.times import iso
+from clawmini.typed_times import parse_when
 from clawmini.wire.message import Part, Tool, arguments_of
 
 ROUNDS = 8  # of tool calls in one turn
 # How many turns a turn may wake, by how many turns lie between it and a person or a job.
 FAN_OUT = (8, 2, 1)
-_MORNING = timedelta(hours=9)
 
 
 def spell_out(at: datetime, zone: Zone) -> str:
@@ -31,7 +31,7 @@ def spell_out(at: datetime, zone: Zone) -> str:
 
 
 def reminder_time(when: str, now: datetime, zone: Zone) -> datetime:
-    due = parse_when(when, now, zone.rules, ahead=True, day_at=_MORNING)
+    due = parse_when(when, now, zone.rules, ahead=True)
     if due < now:
         raise ClawminiError(f"{spell_out(due, zone)} has passed")
     return due

@@ -80,13 +80,10 @@ class Invocation:
         """Converts a past time that the user typed to the database's form."""
         if when is None:
             return None
-        from datetime import timedelta
+        from clawmini.times import iso, system_clock
+        from clawmini.typed_times import parse_when
 
-        from clawmini.times import iso, parse_when, system_clock
-
-        return iso(
-            parse_when(when, system_clock(), self.zone.rules, ahead=False, day_at=timedelta(days=whole_day))
-        )
+        return iso(parse_when(when, system_clock(), self.zone.rules, ahead=False, end=whole_day))
 
     def local_time(self, at: str | None) -> str | None:
         """Converts a time from the database's form to the workspace's time zone."""

@@ -21,23 +21,13 @@ def send(arguments: Namespace) -> None:
 
 
 def remind(arguments: Namespace) -> None:
-    invocation, words = Invocation(arguments).require_settings(), [arguments.when, *arguments.text]
-    # A time can be several words, as in `remind tomorrow 17:00 call back`.
-    length = next((n for n in (4, 3, 2) if n < len(words) and _is_time(" ".join(words[:n]))), 1)
-    asked = {"when": " ".join(words[:length]), "text": " ".join(words[length:]), "chat": arguments.chat}
-    answer = next(daemon_api.request(invocation, "remind", **asked))
+    from clawmini.times import system_clock
+    from clawmini.typed_times import split_when
+
+    invocation = Invocation(arguments).require_settings()
+    when, text = split_when([arguments.when, *arguments.text], system_clock(), invocation.zone.rules)
+    answer = next(daemon_api.request(invocation, "remind", when=when, text=text, chat=arguments.chat))
     show(f"Reminder {answer['id']} is set for {answer['due']}")
-
-
-def _is_time(text: str) -> bool:
-    from datetime import UTC, timedelta
-
-    from clawmini.times import parse_when, system_clock
-
-    try:
-        return bool(parse_when(text, system_clock(), UTC, ahead=True, day_at=timedelta()))
-    except ClawminiError:
-        return False
 
 
 def print_turn(events: Iterable[tuple[str, str]]) -> None:

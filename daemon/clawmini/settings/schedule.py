@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cronsim import CronSim, CronSimError
 
 from clawmini.errors import ClawminiError
-from clawmini.times import parse_clock_time, parse_duration
+from clawmini.typed_times import parse_clock_time, parse_duration
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

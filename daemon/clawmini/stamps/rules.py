@@ -11,7 +11,8 @@ from datetime import date
 from functools import lru_cache
 
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.style import MONTHS, OFF, Piece, style_named
+from clawmini.stamps.style import OFF, Piece, style_named
+from clawmini.times import MONTHS
 
 _ENDS = 400
 _CHANNELS = (

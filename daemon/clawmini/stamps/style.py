@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from clawmini.errors import ClawminiError, suggest
 from clawmini.stamps.moment import Moment
+from clawmini.times import MONTHS, WEEKDAYS
 
 OFF = "off"
 NAMED = {
@@ -17,12 +18,6 @@ NAMED = {
     "reminder": "{message}\n\n<system-reminder>{at:%a %b %d %Y %T GMT%z} ({timezone})</system-reminder>",
 }
 LONGEST_TEMPLATE = 500
-
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    "January", "February", "March", "April", "May", "June",
-    "July", "August", "September", "October", "November", "December",
-)  # fmt: skip
 
 _DIRECTIVE = re.compile(r"%(-?)(.?)", re.DOTALL)
 _SHORTHANDS = {
