@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+USERS_PLACES = ("XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the trials at full size")
@@ -38,11 +40,11 @@ def scale(request):
 
 @pytest.fixture(autouse=True)
 def users_environment(monkeypatch, tmp_path):
-    """Hides the user's keys and home from each test. Only pip needs them, for its settings."""
+    """Hides the user's keys, home and desktop from each test. Only pip needs them, for its settings."""
     original = dict(os.environ)
     for name in list(os.environ):
         ours = name.startswith("CLAWMINI_") and not name.startswith("CLAWMINI_TESTS_")
-        if ours or name.endswith(("_API_KEY", "_BASE_URL", "_API_BASE")) or name == "XDG_CONFIG_HOME":
+        if ours or name.endswith(("_API_KEY", "_BASE_URL", "_API_BASE")) or name in USERS_PLACES:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     return original

@@ -68,7 +68,7 @@ class World:
         self.daemon = None
         providers = {name: {"api": api, "baseUrl": provider.url} for name, api in FORMATS.items()}
         self.settings = {"timezone": "America/New_York", "model": "openai-chat/m", "providers": providers}
-        self.configure()
+        self.configure(notifications=False)
 
     def __enter__(self):
         return self

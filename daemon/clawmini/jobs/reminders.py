@@ -15,6 +15,7 @@ from clawmini.history import reminders
 from clawmini.history.database import Connection
 from clawmini.history.reminders import Reminder
 from clawmini.history.store import Store
+from clawmini.jobs.notifications import Notifier
 from clawmini.jobs.tasks import Tasks
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.zones import zone_for
@@ -35,9 +36,11 @@ class ReminderDispatcher:
         clock: Clock,
         scheduler: AsyncIOScheduler,
         tasks: Tasks,
+        notifier: Notifier,
     ) -> None:
         self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
-        self._scheduler, self._tasks = scheduler, tasks
+        self._scheduler, self._tasks, self._notifier = scheduler, tasks, notifier
+        self._notified: set[int] = set()  # a delivery that cannot be stored is tried again
 
     def dispatch(self) -> None:
         """Delivers what is due, and sets the scheduler for the next."""
@@ -68,6 +71,11 @@ class ReminderDispatcher:
         arrival = Arrival(
             reminder.chat, self._text_of(reminder), reminder.kind, depth=reminder.depth, claim=claim
         )
+        if (
+            reminder.kind == "reminder" and reminder.id not in self._notified
+        ):  # it does not wait for the model
+            self._notified.add(reminder.id)
+            self._notifier.notify(f"Reminder in {reminder.chat}", reminder.text)
         if reminder.kind == "message":  # a person's, which was waiting its turn when the daemon died
             arrival.at = datetime.fromisoformat(reminder.due_at)
         try:

@@ -16,6 +16,7 @@ from clawmini.errors import ClawminiError, suggest
 from clawmini.history import runs
 from clawmini.history.database import Connection
 from clawmini.history.store import Store
+from clawmini.jobs.notifications import Notifier
 from clawmini.jobs.reminders import ReminderDispatcher
 from clawmini.jobs.tasks import Tasks
 from clawmini.jobs.timetable import JobState, job_state
@@ -49,7 +50,11 @@ class Runner:
         self._planned: tuple[dict[str, Job], Zone] | None = None
         self._tasks = Tasks()
         self._refreshed_at = clock()
-        self.reminders = ReminderDispatcher(settings, store, desk, clock, self._scheduler, self._tasks)
+        self._notifier = Notifier(settings, self._tasks)
+        self._failing: set[str] = set()  # jobs whose failure was notified, and that have not run well since
+        self.reminders = ReminderDispatcher(
+            settings, store, desk, clock, self._scheduler, self._tasks, self._notifier
+        )
         self._scheduler.start()
         desk.after_turn = self.reminders.dispatch
 
@@ -118,15 +123,24 @@ class Runner:
         if run_id := await self._store.write(claim):
             await self._store.sync()
             try:
-                await self._run(job, run_id, lambda kind, text: None)
-            except ClawminiError:
+                reply = await self._run(job, run_id, lambda kind, text: None)
+            except ClawminiError as error:
                 log.warning("job %r failed; `clawmini jobs` says why", name)
+                if name not in self._failing:
+                    self._notifier.notify(f"Job {name} failed", str(error))
+                self._failing.add(name)
+                return
+            self._failing.discard(name)
+            if reply.strip():
+                self._notifier.notify(f"Job {name}", reply)
 
-    async def _run(self, job: Job, run_id: int, tell: Tell) -> None:
+    async def _run(self, job: Job, run_id: int, tell: Tell) -> str:
+        """Sends a job's message and records the outcome. Returns the reply, unless that is a quiet one."""
         outcome, error = "interrupted", None
         try:
             result = await self._desk.say(Arrival(job.chat, job.message, "job", tell=tell))
             outcome = "quiet" if result and result.quiet else "ok"
+            return result.text if result and not result.quiet else ""
         except ClawminiError as failure:
             outcome, error = "failed", str(failure)
             raise
