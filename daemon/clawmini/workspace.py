@@ -53,6 +53,7 @@ class Workspace:
         self.data = os.path.join(self.folder, "data")
         self.database = self.data_file("history.db")
         self.log = self.data_file("daemon.log")
+        self.daemon_tz = self.data_file("tz")  # the TZ variable that the daemon was last started with
 
     @classmethod
     def named(cls, folder: str | None) -> "Workspace | None":

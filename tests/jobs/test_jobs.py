@@ -26,6 +26,11 @@ def due_times(start, count, cron=None, every=None, hours=None, zone=NEW_YORK):
         ("2026-11-01", {"cron": "30 1 * * *"}, ["11-01 05:30Z", "11-02 06:30Z"]),
         ("2026-03-08", {"cron": "30 2 * * *"}, ["03-08 07:00Z", "03-09 06:30Z"]),
         *(("2026-06-22", {"cron": f"0 3 * * {day}"}, ["06-28 07:00Z"]) for day in ("0", "7", "sun")),
+        *(
+            ("2026-06-22", {"cron": f"0 9 * * {days}"}, ["06-27 13:00Z", "06-28 13:00Z", "07-04 13:00Z"])
+            for days in ("SAT-SUN", "6-0", "6-7", "sat-7")
+        ),
+        ("2026-06-28", {"cron": "0 9 * * wed,Sat-Mon"}, ["06-28 13:00Z", "06-29 13:00Z", "07-01 13:00Z"]),
         ("2026-06-26 12:00", {"cron": "0 8 * * 1-5"}, ["06-29 12:00Z"]),
         ("2026-06-22", {"cron": "0 0 1 * fri"}, ["06-26 04:00Z", "07-01 04:00Z"]),
         ("2026-06-22 12:00", {"cron": "@Daily"}, ["06-23 04:00Z"]),
@@ -82,11 +87,19 @@ def test_no_restart_or_jump_back_of_the_clock_repeats_a_run(lab):
     assert (lab.runs(), len(lab.provider.requests)) == ([("31T02:00", "ok"), ("01T02:00", "ok")], 2)
 
 
-def test_a_job_over_an_hour_late_is_missed(lab):
-    lab.job(cron="0 11 * * *").jump("07:00")
+@pytest.mark.parametrize(("prefix", "when"), [(True, "Mon 2026-03-30 08:00 EDT"), (False, "earlier")])
+def test_a_late_job_says_when_it_was_due(lab, prefix, when):
+    lab.configure(timestampPrefix=prefix).job(cron="0 8 * * *").jump("07:00")
+    lab.jump("09:15", runs=1)
+    assert lab.provider.last.texts[0].endswith(f"go\n\n(This was due {when}.)")
+
+
+def test_a_job_that_is_far_too_late_is_missed_and_status_says_so(lab):
+    lab.job(cron="0 8 * * *").jump("07:00")
     lab.stop()
-    lab.jump("22:10", runs=1)
-    assert (lab.runs(), lab.provider.requests) == ([("30T15:00", "missed")], [])
+    lab.jump("19:00", runs=1)
+    assert (lab.runs(), lab.provider.requests) == ([("30T12:00", "missed")], [])
+    assert "missed job       j: it was due Mon 2026-03-30 08:00 EDT" in lab.cli("status").stdout
 
 
 def test_a_month_of_downtime_is_one_run(lab):

@@ -1,9 +1,10 @@
 import errno
 import json
 import os
+import re
 import shutil
 import socket
-import time
+from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
@@ -104,6 +105,8 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ('{"timestampPrefix": true, "timestamp_prefix": false}', "given twice"),
         ('{"tools": true, "tools": false}', "given twice"),
         ('{"port": NaN}', "port: Input should be a finite number"),
+        ('{"timezone": "EST"}', 'is an abbreviation; name a place, such as "America/New_York"'),
+        ('{"timezone": "jst"}', 'such as "Asia/Tokyo"'),
         ('{"timezone": "GMT+8"}', "is an offset"),
         ('{"providers": {"p": {"baseUrl": "http://h/v1/chat/completions"}}}', "without its last part"),
         ("[]", "must hold an object"),
@@ -195,15 +198,56 @@ def test_no_setting_comes_from_the_environment(idle):
 
 
 @pytest.mark.parametrize(
-    ("variable", "label"), [("Asia/Kolkata", "GMT+5:30"), ("JST-9", "GMT+9"), ("UTC0", "UTC")]
+    ("variable", "label"),
+    [
+        ("Asia/Kolkata", "GMT+5:30"),
+        (":Asia/Tokyo", "GMT+9"),
+        (str(files("tzdata") / "zoneinfo/Asia/Tokyo"), "GMT+9"),
+        ("JST-9", "GMT+9"),
+        ("<+0330>-3:30", "GMT+3:30"),
+        ("CST6CDT,M3.2.0,M11.1.0", "CDT"),
+        ("UTC0", "UTC"),
+    ],
 )
 def test_the_zone_follows_the_systems_even_when_that_is_a_rule(world, monkeypatch, variable, label):
     world.configure(timezone=None).send("before")
     with monkeypatch.context() as patch:
         patch.setenv("TZ", variable)
         world.send("after")
-    time.tzset()
     assert world.provider.last.texts[1].endswith(f" {label}] after")
+
+
+def with_tz(variable):
+    return {"env": os.environ | {"TZ": variable}}
+
+
+@pytest.mark.parametrize(
+    ("variable", "hint"),
+    [
+        ("CST", "America/Chicago"),
+        ("America/New_Yrok", "America/New_York"),
+        ("America", "zone"),
+        ("/no", "zone"),
+    ],
+)
+def test_a_tz_that_names_no_zone_gives_the_systems_and_every_command_says_why(idle, variable, hint):
+    system = json.loads(idle.configure(timezone=None).cli("status", "--json", **with_tz("")).stdout)[
+        "timezone"
+    ]
+    for command in (["send", "hi"], ["history"], ["status"]):
+        assert re.search(f"warning: TZ: .*{hint}", idle.cli(*command, **with_tz(variable)).stderr)
+    assert idle.column("SELECT DISTINCT timezone FROM history WHERE role = 'user'") == [system]
+
+
+def test_the_daemons_zone_is_in_force_for_every_command_while_it_runs(idle):
+    idle.configure(timezone=None).cli("send", "hi", **with_tz("Asia/Tokyo"))
+    status = idle.cli("status", **with_tz("America/New_York"))
+    assert "Asia/Tokyo (from TZ)" in status.stdout
+    assert "the daemon was started in Asia/Tokyo" in status.stderr
+    assert idle.cli("status", **with_tz("Asia/Tokyo")).stderr == ""
+    idle.cli("down")
+    status = idle.cli("status", **with_tz("America/New_York"))
+    assert ("America/New_York (from TZ)" in status.stdout, status.stderr) == (True, "")
 
 
 def test_a_key_comes_live_from_the_env_file_and_else_from_the_environment(world, monkeypatch):

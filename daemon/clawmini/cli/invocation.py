@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from clawmini.cli.output import note
 from clawmini.errors import ClawminiError
 from clawmini.settings.snapshot import read_snapshot
-from clawmini.workspace import Workspace
+from clawmini.workspace import Workspace, read_file
 
 if TYPE_CHECKING:
     from clawmini.history.database import Connection
@@ -49,7 +49,20 @@ class Invocation:
     def warn(self) -> "Invocation":
         if self.error:
             note(f"warning: {self.error}" + ("; the last good settings stay in force" if self.values else ""))
+        if not self.setting("timezone") and (self.tz_variable or os.environ.get("TZ")):
+            self._warn_of_zone()
         return self
+
+    def _warn_of_zone(self) -> None:
+        from clawmini.settings.zones import variable_problem, zone_for
+
+        if problem := variable_problem(os.environ.get("TZ", "")):
+            note(f"warning: {problem}; {self.zone.name} is used")
+        elif (own := zone_for(None).name) != self.zone.name:
+            note(
+                f"warning: the daemon was started in {self.zone.name}, which is in force; "
+                f'for {own}, run `clawmini down` or set "timezone"'
+            )
 
     def require_settings(self) -> "Invocation":
         self._good_values()
@@ -71,10 +84,20 @@ class Invocation:
         return Settings(self._good_values())
 
     @cached_property
+    def tz_variable(self) -> str:
+        """The TZ in force: the daemon's while one runs, so that commands and stamps agree."""
+        own, daemons = os.environ.get("TZ", ""), os.fsdecode(read_file(self.workspace.daemon_tz) or b"")
+        if own == daemons:
+            return own
+        from clawmini.server import pidfile
+
+        return daemons if pidfile.find(self.workspace) else own
+
+    @cached_property
     def zone(self) -> "Zone":
         from clawmini.settings.zones import zone_for
 
-        return zone_for(self.setting("timezone"))
+        return zone_for(self.setting("timezone"), self.tz_variable)
 
     def parse_past(self, when: str | None, *, whole_day: bool = False) -> str | None:
         """Converts a past time that the user typed to the database's form."""

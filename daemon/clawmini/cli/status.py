@@ -46,6 +46,9 @@ def _facts(invocation: Invocation) -> dict[str, Any]:
         "failed_jobs": {
             name: run["error"] for name, run in last_runs.items() if run and run["outcome"] == "failed"
         },
+        "missed_jobs": {
+            name: run["error"] for name, run in last_runs.items() if run and run["outcome"] == "missed"
+        },
     }
 
 
@@ -59,7 +62,8 @@ def _lines(invocation: Invocation, facts: dict[str, Any]) -> list[tuple[str, obj
     lines = [("workspace", facts["workspace"]), ("daemon", state), ("service", facts["service"])]
     for name, value in (invocation.values or {}).items():
         if name == "timezone":
-            value = value or f"{facts['timezone']} (the system's)"
+            origin = "from TZ" if facts["timezone"] in invocation.tz_variable else "the system's"
+            value = value or f"{facts['timezone']} ({origin})"
         elif isinstance(value, dict):
             value = ", ".join(value)
         lines.append((name, json.dumps(value) if isinstance(value, bool) else value and str(value)[:200]))
@@ -68,5 +72,9 @@ def _lines(invocation: Invocation, facts: dict[str, Any]) -> list[tuple[str, obj
         ("database", f"{facts['database']} ({facts['database_bytes'] / 1e6:.1f} MB)"),
         ("settings error", facts["settings_error"]),
         *(("failed job", f"{name}: {error}") for name, error in facts["failed_jobs"].items()),
+        *(
+            ("missed job", f"{name}: {why or 'it was too late'}")
+            for name, why in facts["missed_jobs"].items()
+        ),
     ]
     return [(label, text) for label, text in lines if text]

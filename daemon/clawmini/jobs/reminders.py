@@ -18,6 +18,7 @@ from clawmini.history.store import Store
 from clawmini.jobs.notifications import Notifier
 from clawmini.jobs.tasks import Tasks
 from clawmini.settings.live import LiveSettings
+from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.style import OFF
 from clawmini.times import Clock, iso
@@ -25,6 +26,11 @@ from clawmini.times import Clock, iso
 log = logging.getLogger(__name__)
 
 _NOTICEABLY_LATE = timedelta(minutes=2)
+
+
+def due_in_words(due: datetime, settings: Settings) -> str:
+    """Says when something late was due, as far as the model may be told the time."""
+    return "earlier" if settings.style.name == OFF else spell_out(due, zone_for(settings.timezone))
 
 
 class ReminderDispatcher:
@@ -105,5 +111,4 @@ class ReminderDispatcher:
         settings, due = self._settings.current(), datetime.fromisoformat(reminder.due_at)
         if self._clock() - due < _NOTICEABLY_LATE:
             return f"Reminder: {reminder.text}"
-        when = "earlier" if settings.style.name == OFF else spell_out(due, zone_for(settings.timezone))
-        return f"Reminder (was due {when}): {reminder.text}"
+        return f"Reminder (was due {due_in_words(due, settings)}): {reminder.text}"

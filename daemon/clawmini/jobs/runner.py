@@ -5,19 +5,21 @@ the model is called, so that no sleep, restart or jump of the clock makes anythi
 """
 
 import logging
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 from clawmini.chats.desk import Arrival, Desk
 from clawmini.chats.screen import Tell
+from clawmini.chats.tools import spell_out
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history import runs
 from clawmini.history.database import Connection
 from clawmini.history.store import Store
 from clawmini.jobs.notifications import Notifier
-from clawmini.jobs.reminders import ReminderDispatcher
+from clawmini.jobs.reminders import ReminderDispatcher, due_in_words
 from clawmini.jobs.tasks import Tasks
 from clawmini.jobs.timetable import JobState, job_state
 from clawmini.settings.live import LiveSettings
@@ -28,6 +30,8 @@ from clawmini.stamps.moment import Zone
 from clawmini.times import Clock, iso
 
 log = logging.getLogger(__name__)
+
+_NOTICEABLY_LATE = timedelta(minutes=10)
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
@@ -86,7 +90,7 @@ class Runner:
         try:
             now = iso(self._clock())
             run_id = await self._store.write(lambda db: runs.start(db, name, None, now, "running"))
-            await self._run(known[name], run_id or 0, tell)
+            await self._run(Arrival(known[name].chat, known[name].message, "job", tell=tell), run_id or 0)
         finally:
             self._tasks.busy.discard(name)
 
@@ -110,35 +114,45 @@ class Runner:
         if (job := settings.jobs.get(name)) is None:
             return
 
-        def claim(db: Connection) -> int | None:
-            now = self._clock()
-            state = job_state(db, name, job, zone_for(settings.timezone), now)
-            if not (owed := state.owed(now)):
-                return None
-            runs.set_last_due(db, name, state.rhythm, iso(owed.due))
-            self._plan(name, state._replace(last_due=owed.due))
-            run_id = runs.start(db, name, iso(owed.due), iso(now), "missed" if owed.missed else "running")
-            return None if owed.missed else run_id
+        if not (
+            claimed := await self._store.write(partial(self._claim, name, job, zone_for(settings.timezone)))
+        ):
+            return
+        await self._store.sync()
+        (run_id, due), text = claimed, job.message
+        if job.cron and self._clock() - due > _NOTICEABLY_LATE:  # an interval has no time of its own
+            text += f"\n\n(This was due {due_in_words(due, settings)}.)"
+        try:
+            reply = await self._run(Arrival(job.chat, text, "job"), run_id)
+        except ClawminiError as error:
+            log.warning("job %r failed; `clawmini jobs` says why", name)
+            if name not in self._failing:
+                self._notifier.notify(f"Job {name} failed", str(error))
+            self._failing.add(name)
+            return
+        self._failing.discard(name)
+        if reply.strip():
+            self._notifier.notify(f"Job {name}", reply)
 
-        if run_id := await self._store.write(claim):
-            await self._store.sync()
-            try:
-                reply = await self._run(job, run_id, lambda kind, text: None)
-            except ClawminiError as error:
-                log.warning("job %r failed; `clawmini jobs` says why", name)
-                if name not in self._failing:
-                    self._notifier.notify(f"Job {name} failed", str(error))
-                self._failing.add(name)
-                return
-            self._failing.discard(name)
-            if reply.strip():
-                self._notifier.notify(f"Job {name}", reply)
+    def _claim(self, name: str, job: Job, zone: Zone, db: Connection) -> tuple[int, datetime] | None:
+        """Records the run that is owed, and returns its id and due time unless it is too late for it."""
+        now = self._clock()
+        state = job_state(db, name, job, zone, now)
+        if not (owed := state.owed(now)):
+            return None
+        runs.set_last_due(db, name, state.rhythm, iso(owed.due))
+        self._plan(name, state._replace(last_due=owed.due))
+        run_id = runs.start(db, name, iso(owed.due), iso(now), "running")
+        if run_id and owed.missed:
+            why = f"it was due {spell_out(owed.due, zone)}, and could not run before {spell_out(now, zone)}"
+            runs.end(db, run_id, "missed", why)
+        return (run_id, owed.due) if run_id and not owed.missed else None
 
-    async def _run(self, job: Job, run_id: int, tell: Tell) -> str:
+    async def _run(self, message: Arrival, run_id: int) -> str:
         """Sends a job's message and records the outcome. Returns the reply, unless that is a quiet one."""
         outcome, error = "interrupted", None
         try:
-            result = await self._desk.say(Arrival(job.chat, job.message, "job", tell=tell))
+            result = await self._desk.say(message)
             outcome = "quiet" if result and result.quiet else "ok"
             return result.text if result and not result.quiet else ""
         except ClawminiError as failure:

@@ -9,7 +9,7 @@ from clawmini.settings.schedule import Schedule, parse_schedule
 from clawmini.settings.values import Job
 from clawmini.stamps.moment import Zone
 
-GRACE = timedelta(hours=1)
+GRACE = timedelta(hours=6)  # a morning's job is still of use at noon, but not in the evening
 _FIRST_LOOK = timedelta(minutes=1)
 _FAR_AHEAD = timedelta(days=1)
 

@@ -28,7 +28,7 @@ from clawmini.server.routes import Routes
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.watcher import Watcher
 from clawmini.times import Clock, system_clock
-from clawmini.workspace import Workspace
+from clawmini.workspace import Workspace, read_file, write_file
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,8 @@ class Daemon:
     async def _start(self, stack: AsyncExitStack) -> None:
         """Starts each part, so that it is closed before those that it needs."""
         workspace, loop = self._workspace, asyncio.get_running_loop()
+        if (variable := os.environb.get(b"TZ", b"")) != (read_file(workspace.daemon_tz) or b""):
+            write_file(workspace.daemon_tz, variable)
         self._settings = settings = LiveSettings(workspace)
         self._store = store = stack.enter_context(contextlib.closing(Store(workspace.database)))
         road = Road(store, self._clock)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cronsim import CronSim, CronSimError
 
 from clawmini.errors import ClawminiError
+from clawmini.times import WEEKDAYS
 from clawmini.typed_times import parse_clock_time, parse_duration
 
 _NICKNAMES = {
@@ -17,6 +18,9 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
+}
+_WEEKDAYS = {name[:3].lower(): day % 7 for day, name in enumerate(WEEKDAYS, 1)} | {
+    str(n): n for n in range(8)
 }
 _TICK = timedelta(seconds=1)
 _DAYS_TO_SEARCH = 1500
@@ -83,10 +87,20 @@ def _parse_cron(line: str) -> str:
     try:
         if len(fields.split()) != 5:
             raise CronSimError("it needs five fields, or a name such as @daily")
+        fields, _, weekdays = fields.rpartition(" ")
+        fields += " " + ",".join(map(_unwrap, weekdays.split(",")))
         CronSim(fields, datetime(2000, 1, 1, tzinfo=UTC))
     except (CronSimError, ValueError) as error:
         raise ClawminiError(f'cannot read cron "{line[:60]}": {str(error).lower()}') from None
     return fields
+
+
+def _unwrap(weekdays: str) -> str:
+    """Rewrites a range that passes Saturday, such as SAT-SUN or 5-1, since cronsim counts Sunday as 0."""
+    first, last = (_WEEKDAYS.get(day) for day in weekdays.lower().partition("-")[::2])
+    if first is None or last is None or first <= last:
+        return weekdays
+    return ",".join(str(day % 7) for day in range(first, last + 8))
 
 
 def _parse_interval(text: str) -> timedelta:
