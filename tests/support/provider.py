@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import select
 import socket
 import struct
@@ -22,6 +23,11 @@ class Received:
     headers: object
     body: bytes
     port: int  # the sender's, which tells its connections apart
+
+    @property
+    def endpoint(self):
+        """The path's last word, which tells the wire format."""
+        return re.split("[/:]", self.path.partition("?")[0])[-1]
 
     @property
     def json(self):
@@ -86,14 +92,14 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Raw):
             self.send(answer)
             return
-        render = BY_PATH[self.path.partition("?")[0].rpartition("/")[2]]
+        render = BY_PATH[request.endpoint]
         if isinstance(answer, Pause):
             self.pause(answer, render(answer.reply, True))
+        elif request.json.get("stream", request.endpoint in ("chat", "streamGenerateContent")):
+            lines = {"Content-Type": "application/x-ndjson"} if request.endpoint == "chat" else {}
+            self.send(Raw(200, render(answer, True), lines))
         else:
-            stream = request.json.get("stream")
-            self.send(
-                Raw(200, render(answer, True) if stream else json.dumps(render(answer, False)).encode())
-            )
+            self.send(Raw(200, json.dumps(render(answer, False)).encode()))
 
     do_GET = do_DELETE = do_POST
 

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from uuid import uuid4
 
+from tests.support.native_replies import gemini, ollama
+
 
 @dataclass
 class Say:
@@ -14,6 +16,7 @@ class Say:
     signature: str | None = None
     input_tokens: int = 10
     stop: str | None = None
+    model: str = "m"
     id: str = field(default_factory=lambda: uuid4().hex[:12])
 
     @property
@@ -39,7 +42,7 @@ def event(data, named=False):
 
 
 def chat(reply, stream):
-    head = {"id": f"chatcmpl-{reply.id}", "created": 1, "model": "m"}
+    head = {"id": f"chatcmpl-{reply.id}", "created": 1, "model": reply.model}
     usage = {
         "prompt_tokens": reply.input_tokens,
         "completion_tokens": 3,
@@ -80,14 +83,14 @@ def responses(reply, stream):
             "type": "function_call",
             "id": f"fc_{call_id}",
             "call_id": call_id,
-            "name": name,
             "arguments": arguments,
         }
+        | dict(zip(("name", "namespace"), name.split(".")[::-1], strict=False))
         for call_id, name, arguments in reply.tool_calls()
     ]
     usage = {"input_tokens": reply.input_tokens, "output_tokens": 3, "total_tokens": reply.input_tokens + 3}
     usage |= {"input_tokens_details": {"cached_tokens": 4}, "output_tokens_details": {"reasoning_tokens": 0}}
-    head = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": "m"}
+    head = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": reply.model}
     whole = head | {"status": "completed", "output": output, "usage": usage, "error": None}
     if not stream:
         return whole
@@ -121,7 +124,13 @@ def anthropic(reply, stream):
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)]
         blocks.append((empty | {"input": None if stream else json.loads(arguments)}, empty, deltas))
     usage = {"input_tokens": reply.input_tokens - 4, "cache_read_input_tokens": 4, "output_tokens": 3}
-    head = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "model": "m", "usage": usage}
+    head = {
+        "id": f"msg_{reply.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": reply.model,
+        "usage": usage,
+    }
     stop = {"stop_reason": reply.stop or ("tool_use" if reply.calls else "end_turn"), "stop_sequence": None}
     if not stream:
         return head | stop | {"content": [whole for whole, _, _ in blocks]}
@@ -142,3 +151,4 @@ def _halves(text):
 
 
 BY_PATH = {"completions": chat, "responses": responses, "messages": anthropic}
+BY_PATH |= {"chat": ollama, "generateContent": gemini, "streamGenerateContent": gemini}
