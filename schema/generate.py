@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from clawmini.history import database
+from clawmini.history import schema
 from clawmini.settings.model import SettingsFile
 from clawmini.settings.parse import COMMENT_KEY
 
@@ -30,7 +30,7 @@ def history_schema() -> str:
         SELECT sql FROM sqlite_master WHERE sql IS NOT NULL
         AND tbl_name NOT GLOB 'search_*' AND tbl_name NOT GLOB '*sqlite_*' ORDER BY rowid
     """
-    with tempfile.TemporaryDirectory() as folder, database.opened(f"{folder}/history.db") as db:
+    with tempfile.TemporaryDirectory() as folder, schema.opened(f"{folder}/history.db") as db:
         statements = [f"{sql};\n" for (sql,) in db.execute(query)]
     return "\n".join(["-- Generated from migrations/ by schema/generate.py.\n", *statements])
 

@@ -6,7 +6,7 @@ CREATE TABLE chats (
     client TEXT,   -- the program that holds it; NULL for the daemon's own
     session TEXT,  -- that program's id for it
     active_at TEXT -- NULL until it has a message
-);
+, "project" TEXT, "parent_session" TEXT);
 
 CREATE INDEX chats_by_activity ON chats (active_at);
 
@@ -32,13 +32,13 @@ CREATE TABLE messages (
     partial INTEGER NOT NULL DEFAULT 0, -- of a reply: it was cut short
     key BLOB,           -- a digest of what a client keeps when it sends the message again
     chain BLOB,         -- a digest of the conversation up to here
-    item_id TEXT,       -- of a reply: the provider's id for it, by which a client can refer to it
+    evidence TEXT,       -- of a reply: the provider's id for it, by which a client can refer to it
     attachments INTEGER NOT NULL DEFAULT 0,
     api TEXT,           -- the format of wire
     tool_calls TEXT,    -- JSON: [{"name": ..., "arguments": ...}]
     content TEXT NOT NULL,
     wire TEXT           -- JSON: a list of the message's items, as they came
-);
+, "stamp_on" TEXT, "date_line" TEXT);
 
 CREATE INDEX messages_by_chat ON messages (chat_id);
 
@@ -48,12 +48,7 @@ CREATE INDEX messages_by_key ON messages (key) WHERE key IS NOT NULL;
 
 CREATE INDEX messages_by_chain ON messages (chain) WHERE chain IS NOT NULL;
 
-CREATE INDEX messages_by_item ON messages (item_id) WHERE item_id IS NOT NULL;
-
-CREATE TRIGGER messages_never_change BEFORE UPDATE ON messages
-BEGIN
-    SELECT RAISE(ABORT, 'a stored message is never updated');
-END;
+CREATE INDEX messages_by_item ON messages (evidence) WHERE evidence IS NOT NULL;
 
 CREATE TABLE marks (
     message_id INTEGER NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
@@ -91,18 +86,13 @@ CREATE TABLE calls (
     messages_digest BLOB NOT NULL,
     error TEXT,
     layout TEXT NOT NULL      -- the request's messages: ID+COUNT, or @POSITION+COUNT in the base call's
-);
+, "cache_write_tokens" INTEGER, "versions" BLOB);
 
 CREATE INDEX calls_by_chat ON calls (chat_id);
 
 CREATE INDEX calls_not_ok ON calls (request_digest) WHERE outcome != 'ok';
 
 CREATE INDEX calls_by_response ON calls (response_id) WHERE response_id IS NOT NULL;
-
-CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome != 'running'
-BEGIN
-    SELECT RAISE(ABORT, 'a finished call is never updated');
-END;
 
 CREATE TABLE importing (
     first_message INTEGER NOT NULL,
@@ -153,8 +143,17 @@ CREATE TABLE reminders (
 
 CREATE INDEX reminders_by_time ON reminders (due_at);
 
-CREATE VIEW history AS
-SELECT
+CREATE TRIGGER messages_never_change BEFORE UPDATE ON messages
+BEGIN
+    SELECT RAISE(ABORT, 'a stored message is never updated');
+END;
+
+CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome NOT IN ('running', 'pending')
+BEGIN
+    SELECT RAISE(ABORT, 'a finished call is never updated');
+END;
+
+CREATE VIEW "history" AS SELECT
     messages.id,
     chats.name AS chat,
     role,
@@ -162,7 +161,17 @@ SELECT
     content,
     created_at,
     datetime(substr(created_at, 1, 19), utc_offset || ' seconds') AS local_time,
-    timezone
+    timezone,
+    client,
+    project
 FROM visible_messages AS messages
 JOIN chats ON chats.id = chat_id
-WHERE kind != 'prompt';
+WHERE kind NOT IN ('prompt', 'tools');
+
+CREATE TABLE "unstamped" (
+   "client" TEXT,
+   "reason" TEXT,
+   "requests" INTEGER NOT NULL,
+   "last_at" TEXT NOT NULL,
+   PRIMARY KEY ("client", "reason")
+);

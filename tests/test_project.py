@@ -43,7 +43,7 @@ def test_the_docs_name_every_command_and_setting_and_their_examples_and_links_ho
 def test_the_docs_queries_find_something(world):
     world.provider.will(say(calls=[("current_time", {})]))
     world.send("Start the backfill")
-    until(lambda: world.column("SELECT through_id FROM searchable") == [4])
+    until(lambda: world.sql("SELECT 1 FROM searchable WHERE through_id = (SELECT max(id) FROM messages)"))
     assert [len(world.objects("sql", query)) for query in blocks("sql", *PAGES)] == [1] * 4
 
 

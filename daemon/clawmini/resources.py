@@ -9,14 +9,16 @@ PACKAGE = os.path.dirname(__file__)
 
 
 def data_folder(name: str) -> str:
-    """`schema` or `migrations`: inside the package when installed, at the root of a checkout."""
+    """Finds `schema` or `migrations`: inside the package when installed, at the root of a checkout."""
     inside = os.path.join(PACKAGE, name)
     return inside if os.path.isdir(inside) else os.path.join(PACKAGE, "..", "..", name)
 
 
 def migration_files() -> list[str]:
     folder = data_folder("migrations")
-    return [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".sql")]
+    return [
+        os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith((".sql", ".py"))
+    ]
 
 
 def build() -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from clawmini.chats import failures, turn
-from clawmini.chats.desk import Arrival
+from clawmini.chats.service import Submission
 from tests.support.client import extends, stamped
 from tests.support.provider import Pause, Raw, refuse
 from tests.support.replies import say
@@ -207,7 +207,7 @@ def test_a_fault_of_the_setup_is_one_line_and_the_message_is_sent_next_time(worl
 
 def test_a_provider_that_is_down_or_silent_is_one_line(world, monkeypatch):
     monkeypatch.setattr(failures, "delay", lambda *_: 0)
-    monkeypatch.setattr(turn, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(turn, "READ_TIMEOUT", 0.3)
     monkeypatch.setattr(turn, "SLOW_SECONDS", 0.05)
     world.provider.will(Pause(say("never")))
     silent = world.send("one")
@@ -284,14 +284,14 @@ def test_a_chat_can_move_between_formats_with_its_tool_rounds(world):
 
 @pytest.mark.parametrize("steps", range(4))
 def test_a_message_that_comes_as_a_turn_ends_does_not_overtake_one_that_waits(world, steps):
-    async def arrive(desk):
-        async with desk._locks.setdefault("default", asyncio.Lock()):  # as a turn under way does
-            first = asyncio.create_task(desk.say(Arrival("default", "first")))
+    async def arrive(service):
+        async with service._locks.setdefault("default", asyncio.Lock()):  # as a turn under way does
+            first = asyncio.create_task(service.say(Submission("default", "first")))
             for _ in range(steps):
                 await asyncio.sleep(0)
-            second = asyncio.create_task(desk.say(Arrival("default", "second")))
+            second = asyncio.create_task(service.say(Submission("default", "second")))
             await asyncio.sleep(0)
         await asyncio.gather(first, second)
 
-    asyncio.run_coroutine_threadsafe(arrive(world.daemon._runner._desk), world.loop).result(10)
+    asyncio.run_coroutine_threadsafe(arrive(world.daemon._runner._service), world.loop).result(10)
     assert world.said() == ["first", "second"]

@@ -43,7 +43,9 @@ def test_hi_on_friday_is_not_mondays_hi(world, api):
     monday.say("hi")
     world.later(days=4)
     assert talk(friday, "hi", "more", "and more")[0] == stamped("09:07", "hi", "2026-04-03")
-    assert monday.say("back")[0] == stamped("09:07", "hi")
+    friday.history = friday.history[:2]
+    assert friday.say("more, edited")[0] == stamped("09:07", "hi", "2026-04-03")
+    assert world.column("SELECT chat FROM history WHERE content = 'more, edited'") == chats(world)[1:]
     assert len(chats(world)) == 2
 
 
@@ -234,7 +236,7 @@ def test_history_that_the_provider_keeps_is_one_chat(world, field):
 
 
 def test_where_the_stamp_goes_in_a_message_of_blocks(world):
-    client = Client(world, "claude")
+    client = Client(world.configure(toolStampInterval=False), "claude")
     image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
     result = {"type": "tool_result", "tool_use_id": "t", "content": "text"}
     cases = [

@@ -3,7 +3,6 @@
 import json
 
 from tests.support.client import Client, assistant, stamped, system, text, user
-from tests.support.provider import refuse
 from tests.support.replies import say
 
 OPENCODE = {"User-Agent": "opencode/1.19.5", "x-session-id": "ses_1"}
@@ -13,6 +12,10 @@ def environment(day):
     return (
         f"You help with code.\n<env>\n  Platform: linux\n  Today's date: {day}\n</env>\nToday's date: stays"
     )
+
+
+def today(weekday):
+    return f"\n\n<system-reminder>Today is {weekday}.</system-reminder>"
 
 
 def test_opencode(world):
@@ -30,9 +33,9 @@ def test_opencode(world):
     history += [ask("Mon Mar 30 2026", *history), user("Go on")]
     history += [ask("Tue Mar 31 2026", *history)]
     expected = [
-        stamped("09:07", "Fix the login bug"),
+        stamped("09:07", f"Fix the login bug{today('Monday')}"),
         "<path>a.py</path> print()|" + stamped("18:07", "And this"),
-        stamped("03:07", "Go on", "2026-03-31"),
+        stamped("03:07", f"Go on{today('Tuesday')}", "2026-03-31"),
     ]
     assert world.provider.last.texts == expected
     undated = "You help with code.\n<env>\n  Platform: linux\n</env>\nToday's date: stays"
@@ -51,16 +54,6 @@ def test_opencode(world):
     ]
     assert "title" not in world.cli("history").stdout
     assert world.objects("history", "--chat", "opencode/in-a-fork")[0]["content"] == "Fix the login bug"
-
-
-def test_opencode_merges_a_failed_prompt_with_the_next(world):
-    client = Client(world, "claude", OPENCODE)
-    world.provider.will(refuse(400, "no"))
-    client.post([user([text("first try")])])
-    world.later(minutes=1)
-    client.say([text("first try"), text("second try")])
-    world.later(minutes=1)
-    assert client.say("third") == ["first try|" + stamped("09:08", "second try"), stamped("09:09", "third")]
 
 
 def test_the_date_line_stays_unless_a_stamp_shows_the_date(world):

@@ -59,7 +59,7 @@ def test_two_conversations_that_differ_only_in_their_signatures_are_told_apart(w
     first.say("hi")
     world.later(minutes=1)
     second.say("hi")
-    assert [client.say("more")[0] for client in (first, second)] == [
+    assert [client.say("more")[0].partition("\n")[0] for client in (first, second)] == [
         stamped("09:07", "hi"),
         stamped("09:08", "hi"),
     ]

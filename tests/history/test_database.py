@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clawmini.errors import ClawminiError
-from clawmini.history import database, layouts, migrate
+from clawmini.history import database, layouts, schema
 from clawmini.resources import migration_files
 from clawmini.server import daemon
 from tests.support.client import Client, system, user
@@ -46,6 +46,8 @@ def test_the_view_has_its_promised_columns(world):
         "created_at": "2026-03-30T13:07:00.000Z",
         "local_time": "2026-03-30 09:07:00",
         "timezone": "America/New_York",
+        "client": None,
+        "project": None,
     }
 
 
@@ -125,8 +127,9 @@ def test_migrations_back_up_first_and_apply_all_or_not_at_all(world, monkeypatch
     (tmp_path / "9998_a.sql").write_text("CREATE TABLE one (x); DELETE FROM calls;")
     (tmp_path / "9999_b.sql").write_text("CREATE TABLE two (x);" + ("" if works else "SELECT nonsense;"))
     files = migration_files()
-    for module in (database, migrate):
-        monkeypatch.setattr(module, "migration_files", lambda: [*files, *sorted(tmp_path.glob("*.sql"))])
+    monkeypatch.setattr(
+        schema, "migration_files", lambda: [*files, *sorted(map(str, tmp_path.glob("*.sql")))]
+    )
     if works:
         world.start()
     else:
@@ -143,12 +146,10 @@ def test_migrations_back_up_first_and_apply_all_or_not_at_all(world, monkeypatch
 
 @given(st.lists(st.lists(st.integers(1, 12), max_size=12), min_size=1, max_size=6))
 def test_a_layout_gives_back_the_ids_that_it_was_made_from(requests):
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.execute("CREATE TABLE calls (id INTEGER PRIMARY KEY, base_id, layout)")
-        planner = layouts.Layouts(db)
-        for number, ids in enumerate(requests, 1):
-            db.execute("INSERT INTO calls VALUES (?, ?, ?)", (number, *planner.plan(number, ids, number - 1)))
-            assert layouts.load(db, number).ids == ids
+    held = []
+    for ids in requests:
+        layouts.apply(layouts.encode(ids, held), held, int)
+        assert held == ids
 
 
 def test_the_record_of_requests_grows_with_the_turns_and_not_their_square(world):

@@ -32,7 +32,11 @@ def found(world, *options):
 def test_search_takes_any_text_as_text_whether_or_not_the_index_has_caught_up(world, indexed):
     for text in TEXTS:
         world.send(text)
-    until(lambda: world.column("SELECT through_id FROM searchable") == [2 * len(TEXTS)])
+    until(
+        lambda: (
+            world.column("SELECT through_id FROM searchable") == world.column("SELECT max(id) FROM messages")
+        )
+    )
     world.stop()
     if not indexed:
         world.sql("INSERT INTO search (search) VALUES ('delete-all')")

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clawmini.history import database, deleting
+from clawmini.history import deleting, schema
 from tests.support.client import Client, stamped, system
 from tests.support.provider import refuse
 from tests.support.replies import say
@@ -119,7 +119,9 @@ def test_an_import_is_hidden_until_it_is_whole_and_undone_after_a_kill(world, tm
     assert (world.said(), world.objects("history", "--search", "imported")) == (["meanwhile"], [])
     assert [chat["chat"] for chat in world.objects("chats")] == ["default"]
     world.restart()
-    assert world.sql("SELECT (SELECT count(*) FROM messages), (SELECT count(*) FROM chats)") == [(2, 1)]
+    assert world.sql(
+        "SELECT (SELECT count(*) FROM messages WHERE kind != 'tools'), (SELECT count(*) FROM chats)"
+    ) == [(2, 1)]
     world.cli("import", path, "--chat", "old")
     assert len(world.objects("history", "--search", "imported 39999")) == 1
 
@@ -242,7 +244,7 @@ def test_requests_are_served_between_the_chats_of_a_deletion(world, monkeypatch)
     ticks = itertools.count(0, deleting._STEP_SECONDS * 0.6)
     monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
     monkeypatch.setattr(deleting, "give_way", between)
-    with database.opened(world.workspace.database, write=True) as db:
+    with schema.opened(world.workspace.database, write=True) as db:
         assert deleting.delete_chats(db, world.workspace.database, [1, 2, 3], "2021") == (2, 4, False)
     assert (left, world.said()) == ([2, 1, 1], ["old", "woken", "woken", "woken"])
 
@@ -254,10 +256,10 @@ def test_a_deletion_that_is_cut_short_leaves_no_word_of_what_it_deleted(world, e
     until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
     script = f"""
         import os, sys
-        from clawmini.history import database, deleting
+        from clawmini.history import deleting, schema
         def after_the_first_step(_): {ending}
         deleting.give_way = after_the_first_step
-        with database.opened(sys.argv[1], write=True) as db:
+        with schema.opened(sys.argv[1], write=True) as db:
             deleting.delete_chats(db, sys.argv[1], [2], None)
     """
     subprocess.run([sys.executable, "-c", dedent(script), world.workspace.database], capture_output=True)

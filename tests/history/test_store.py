@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from clawmini.errors import ClawminiError
-from clawmini.history import chats, database
+from clawmini.history import chats, database, schema
 from clawmini.history.store import Store
 
 
@@ -20,7 +20,7 @@ def stored_by(tmp_path):
                 await scenario(store)
 
         asyncio.run(main())
-        with database.opened(str(tmp_path / "history.db")) as db:
+        with schema.opened(str(tmp_path / "history.db")) as db:
             return [chat["name"] for chat in db.execute("SELECT name FROM chats ORDER BY id")]
 
     return run
@@ -40,14 +40,14 @@ def refuse(_):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_a_write_that_fails_or_rehearses_takes_back_only_its_own_work(stored_by, together):
+def test_a_write_that_fails_or_is_a_dry_run_takes_back_only_its_own_work(stored_by, together):
     async def scenario(store):
         statements = []
         store.db.set_trace_callback(statements.append)
         writes = [
             store.write(creating("first")),
             store.write(creating("failed", refuse)),
-            store.write(creating("rehearsed"), rehearsal=True),
+            store.write(creating("rehearsed"), dry_run=True),
             store.write(creating("last")),
         ]
         results = []

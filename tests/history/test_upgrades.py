@@ -45,7 +45,8 @@ def test_a_released_database_opens_whole_and_goes_on_with_the_same_stamps(idle, 
     assert then["migrations"].items() <= checksums().items(), "a released migration was changed"
     Path(idle.workspace.database).write_bytes(gzip.decompress(notes.with_suffix(".db.gz").read_bytes()))
     idle.configure(**SETTINGS).at("2026-11-02 10:00").start()
-    assert [list(row) for row in idle.sql("SELECT * FROM history ORDER BY id")] == then["history"]
+    columns = len(then["history"][0])
+    assert [list(row[:columns]) for row in idle.sql("SELECT * FROM history ORDER BY id")] == then["history"]
     assert len(idle.objects("history", "--search", "cafe")) == 2 * len(APIS)
     assert [job["detail"] for job in idle.objects("jobs")] == ["far off"]
     assert go_on(idle, then["histories"]) == then["requests"]

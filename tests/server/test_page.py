@@ -83,7 +83,9 @@ def test_a_clients_chat_arrives_live_and_shows_its_prompt_only_as_the_model_saw_
     client.say("Again")
     expect(page.locator("article .body")).to_have_text(["Fix it", "reply 1", "Again", "reply 2"])
     page.get_by_role("switch").first.click()
-    expect(page.locator(".seen dd")).to_have_text(["<env> </env>", "[2026-03-30 09:07 EDT] Fix it"])
+    expect(page.locator(".seen dd")).to_have_text(
+        ["<env> </env>", "[2026-03-30 09:07 EDT] Fix it <system-reminder>Today is Monday.</system-reminder>"]
+    )
 
 
 def test_search_by_keyboard_leads_to_an_old_message_at_phone_width(world, page):

@@ -201,4 +201,4 @@ class World:
 
     def bytes_on_disk(self, pattern="history.db*"):
         """Read by another process: closing a file here would drop the locks of a daemon in this one."""
-        return subprocess.check_output(["cat", *Path(self.workspace.data).glob(pattern)])
+        return subprocess.run(["cat", *Path(self.workspace.data).glob(pattern)], capture_output=True).stdout

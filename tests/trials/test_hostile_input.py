@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
-from clawmini.history import database
+from clawmini.formats import FORMATS
+from clawmini.history import schema
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
 from clawmini.history.transfer.typescript import TypeScriptChat
@@ -23,7 +24,6 @@ from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import strip_stamp
 from clawmini.typed_times import parse_when
-from clawmini.wire import FORMATS
 from tests.support import replies
 from tests.support.client import Client, assistant, system, text, user
 from tests.support.provider import Raw
@@ -154,7 +154,7 @@ def test_no_stream_event_makes_a_reply_raise(fuzz, name):
         whole.take_whole(json.dumps(mutated(data, render(answer, False))).encode())
         for reply in (streamed, whole):
             assert all(isinstance(piece, str) for piece in reply.fresh)
-            assert not reply.items() or isinstance(wire.read(reply.items()).text, str)
+            assert all(isinstance(wire.read(items).text, str) for items in reply.choices())
 
 
 def test_any_json_is_forwarded_with_nothing_changed_but_stamps(world, api, fuzz):
@@ -191,7 +191,7 @@ def test_a_damaged_export_is_imported_whole_or_not_at_all(world, tmp_path, fuzz)
         file = io.BufferedReader(io.BytesIO(damaged.encode()))
         for old in tmp_path.glob("fuzz.db*"):
             old.unlink()
-        with database.opened(path := str(tmp_path / "fuzz.db"), write=True) as db:
+        with schema.opened(path := str(tmp_path / "fuzz.db"), write=True) as db:
             try:
                 added = import_lines(
                     db, path, read_lines(file, TypeScriptChat("c", ZONE, NOW)), None, lambda *_: None

@@ -101,7 +101,7 @@ import sys
 from clawmini import resources
 files = [*resources.migration_files(), sys.argv[2]]
 resources.migration_files = lambda: files
-from clawmini.history.migrate import migrate
+from clawmini.history.schema import migrate
 print(flush=True)
 migrate(sys.argv[1])
 """

@@ -6,19 +6,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from clawmini.chats.tools import tools_for
+from clawmini.core.cache import PrefixCache
+from clawmini.core.request import Request, build
+from clawmini.formats import WRITABLE
+from clawmini.formats.base import WritableFormat
+from clawmini.formats.message import Message, Tool
 from clawmini.history import messages
 from clawmini.history.database import Connection, Record
 from clawmini.history.messages import Row
-from clawmini.providers import stamping
 from clawmini.settings.values import ECHO, Provider, Settings
-from clawmini.wire import FORMATS
-from clawmini.wire.entry import Habits
-from clawmini.wire.message import Message, Tool
-from clawmini.wire.reader import Reader
-from clawmini.wire.request import Request
 
-_READERS = {name: Reader(wire, Habits()) for name, wire in FORMATS.items()}
-_UNSTORED_PROMPT = Row(0, "prompt", None, False, None, None, False)
+_CACHE = PrefixCache()
 
 
 class Setup(NamedTuple):
@@ -27,22 +25,26 @@ class Setup(NamedTuple):
     provider: Provider
     model: str
     style: str
+    tool_interval: float | None
     system_prompt: str | None
     tools: Sequence[Tool]
 
     @classmethod
     def of(cls, settings: Settings, model: str | None = None) -> "Setup":
         prompt = settings.system_prompt if (settings.system_prompt or "").strip() else None
+        provider, name = settings.resolve(model or settings.model)
         return cls(
-            *settings.resolve(model or settings.model), settings.style.name, prompt, tools_for(settings)
+            provider, name, settings.style.name, settings.tool_stamp_seconds, prompt, tools_for(settings)
         )
+
+    @property
+    def wire(self) -> WritableFormat:
+        return WRITABLE[self.provider.api]
 
     def build(self, said: Sequence[Message]) -> Request:
         prompt = [Message.saying("system", self.system_prompt)] if self.system_prompt else []
-        options = FORMATS[self.provider.api].options(self.model, self.tools) | self.provider.options(
-            self.model
-        )
-        return _READERS[self.provider.api].build(options, [*prompt, *said])
+        fields = self.wire.request(self.model, self.tools) | self.provider.options(self.model)
+        return build(_CACHE, self.wire, fields, [*prompt, *said])
 
 
 class Item(NamedTuple):
@@ -56,26 +58,32 @@ def read_items(db: Connection, chat_id: int) -> list[Item]:
 
 
 def sendable(items: list[Item], setup: Setup) -> list[Item]:
-    """Without what this provider must not get: echo's replies, tool rounds if it has no tools, blanks."""
-    kept = []
-    for item in items:
+    """Leaves out what this provider must not get: echo's replies, blanks, and calls with no result."""
+    kept, results = [], 0
+    for item in reversed(items):
         message = item.message
         if not setup.tools:
-            parts = (part for part in message.parts if part.kind not in ("call", "result"))
-            message = message.with_parts(list(parts))
+            message = message.with_parts(
+                [part for part in message.parts if part.kind not in ("call", "result")]
+            )
+        elif unanswered := message.calls[results:]:  # the daemon was stopped before it ran them
+            message = message.with_parts(
+                [part for part in message.parts if all(part is not c for c in unanswered)]
+            )
+        results = results + 1 if message.results else 0
         from_echo = item.record["provider"] == ECHO != setup.provider.name
         if not from_echo and (message.text.strip() or message.calls or message.results):
             kept.append(item._replace(message=message))
-    return kept
+    return kept[::-1]
 
 
 def assemble(items: list[Item], setup: Setup) -> Request:
-    """A model's thinking goes back only to that model.
+    """Writes the request for a chat's items. A model's thinking goes back only to that model.
 
     A signature covers all that came before it, so signed thinking is left out once any of that has changed.
     """
     bare = setup.build([])
-    now = (setup.style, stamping.system_digest(bare, undated=False), bare.tools_digest)
+    now = (setup.style, bare.prompt_digest(undated=False), bare.tools_digest)
     said, unchanged = [], True
     for before, (_, message, record) in reversed(list(enumerate(items))):
         if message.role == "assistant":
@@ -86,10 +94,6 @@ def assemble(items: list[Item], setup: Setup) -> Request:
                 parts = (replace(part, source=None) for part in message.parts if part.kind != "thinking")
                 message = message.with_parts(list(parts))
         said.append(message)
-    return setup.build(said[::-1])
-
-
-def preview(items: list[Item], setup: Setup) -> bytes:
-    """The request that `items` give now. Nothing is stored."""
-    rows = [_UNSTORED_PROMPT] * bool(setup.system_prompt) + [item.row for item in items]
-    return stamping.stamp(assemble(items, setup), rows, setup.style).body
+    request = setup.build(said[::-1])
+    request.rows = [item.row for item in items]
+    return request

@@ -19,7 +19,7 @@ def _tokens(item: Item) -> float:
 
 
 def to_fit(items: list[Item], setup: Setup, context_tokens: int | None) -> int:
-    """How many of the oldest items to leave out. The provider's last count corrects the estimate."""
+    """Says how many of the oldest items to leave out. The provider's last count corrects the estimate."""
     if context_tokens is None:
         return 0
     sizes = list(map(_tokens, items))
@@ -34,12 +34,12 @@ def to_fit(items: list[Item], setup: Setup, context_tokens: int | None) -> int:
 
 
 def to_halve(items: list[Item]) -> int:
-    """For when the provider says that the request is too long."""
+    """Says how many items to leave out when the provider finds a request too long."""
     return _leave_out(items, keep=sum(map(_tokens, items)) / 2)
 
 
 def _leave_out(items: list[Item], keep: float) -> int:
-    """Up to the start of a turn, and never the last one."""
+    """Counts the items up to the start of a turn, and never past that of the last one."""
     from_here = list(accumulate(map(_tokens, reversed(items))))[::-1]
     starts = [at for at, item in enumerate(items) if item.message.role == "user"]
     return next((at for at in starts if from_here[at] <= keep), starts[-1] if starts else 0)

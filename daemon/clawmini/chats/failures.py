@@ -1,4 +1,4 @@
-"""What a failed call means. Providers share no error codes, so this goes by their words."""
+"""Works out what a failed call means. Providers share no error codes, so this goes by their words."""
 
 import random
 import re
@@ -30,7 +30,7 @@ Meaning = Literal["too long", "no tools", "must alternate", "passing", "refused"
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
-    """A status of 200 means that the stream broke or held an error, and None that nothing came."""
+    """Classes an error. Status 200 means a stream that broke or held one, and None that nothing came."""
     words, hint = error.lower(), headers.get("x-should-retry")
     if status == 413 or (status != 429 and _TOO_LONG.search(words)):
         return "too long"
@@ -46,7 +46,7 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
 
 
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:
-    """Seconds before another try, as in the official SDKs: what the provider asks, or else a backoff."""
+    """Returns the seconds before another try: what the provider asks for, or else a backoff."""
     asked = _asked_delay(headers, now)
     return asked if asked > 0 else 0.5 * 2.0**attempt * random.uniform(0.75, 1)
 

@@ -1,17 +1,17 @@
 """The tools of the daemon's own chats. Their definitions never change, so they never break the cache.
 
-A tool that wakes a chat only stores a reminder, in the same transaction as the reply that called it.
-So a kill loses none and repeats none, and no chat ever waits for another.
+A tool that wakes a chat only stores a reminder, so no chat ever waits for another.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
 from clawmini.errors import ClawminiError
+from clawmini.formats.message import Part, Tool, arguments_of
 from clawmini.history import chats, reminders
-from clawmini.history.database import Connection
 from clawmini.history.reminders import Reminder
+from clawmini.history.store import Store
 from clawmini.names import check_chat_name
 from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for, zone_name
@@ -19,7 +19,6 @@ from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF, style_named
 from clawmini.times import iso
 from clawmini.typed_times import parse_when
-from clawmini.wire.message import Part, Tool, arguments_of
 
 ROUNDS = 8  # of tool calls in one turn
 # How many turns a turn may wake, by how many turns lie between it and a person or a job.
@@ -41,6 +40,7 @@ def reminder_time(when: str, now: datetime, zone: Zone) -> datetime:
 class Toolbox:
     """The tools as one turn uses them."""
 
+    store: Store
     chat: str
     depth: int
     zone: Zone
@@ -48,8 +48,8 @@ class Toolbox:
     is_subagent: bool
     woken: int = 0
 
-    def run(self, db: Connection, call: Part, offered: list[str], now: datetime) -> str:
-        """Whatever is wrong with a call goes back to the model as its result."""
+    async def run(self, call: Part, offered: list[str], now: datetime) -> str:
+        """Runs a call, and returns its result. Whatever is wrong with it goes back to the model."""
         if call.name not in offered:
             return f"Error: there is no such tool. There are: {', '.join(offered)}."
         tool, action = _TOOLS[call.name]
@@ -59,44 +59,46 @@ class Toolbox:
         if arguments is None or not texts.keys() >= set(needed):
             return f"Error: the arguments must be a JSON object with text for: {', '.join(given)}."
         try:
-            return action(self, db, now, **texts)
+            return await action(self, now, **texts)
         except ClawminiError as error:
             return f"Error: {error}."
 
-    def current_time(self, _: Connection, now: datetime, timezone: str | None = None) -> str:
+    async def current_time(self, now: datetime, timezone: str | None = None) -> str:
         moment = Moment.of(now, zone_for(zone_name(timezone)) if timezone else self.zone)
         return style_named("{weekday} {date} {at:%T} {zone} ({timezone})").stamp(moment)[0]
 
-    def remind(self, db: Connection, now: datetime, when: str, text: str) -> str:
+    async def remind(self, now: datetime, when: str, text: str) -> str:
         due = reminder_time(when, now, self.zone)
-        reminder = self._wake(db, Reminder("reminder", self.chat, iso(due), text))
+        reminder = await self._wake(Reminder("reminder", self.chat, iso(due), text))
         return f"Reminder {reminder.id} is set" + (
             f" for {spell_out(due, self.zone)}." if self.tells_time else "."
         )
 
-    def send_to_chat(self, db: Connection, now: datetime, chat: str, text: str) -> str:
-        self._wake(
-            db, Reminder("chat", check_chat_name(chat), iso(now), f'From the chat "{self.chat}": {text}')
+    async def send_to_chat(self, now: datetime, chat: str, text: str) -> str:
+        await self._wake(
+            Reminder("chat", check_chat_name(chat), iso(now), f'From the chat "{self.chat}": {text}')
         )
         return "Sent. Its answer stays in that chat."
 
-    def spawn_subagent(self, db: Connection, now: datetime, task: str) -> str:
-        if (
-            self.is_subagent
-        ):  # its own result goes up when this turn ends, and so could not wait for another's
+    async def spawn_subagent(self, now: datetime, task: str) -> str:
+        if self.is_subagent:  # its own result goes up when this turn ends, and cannot wait for another's
             raise ClawminiError("a subagent cannot start another; do the task yourself")
-        child = f"{self.chat[:70]}.subagent-{reminders.next_number(db)}"
-        self._wake(db, Reminder("task", chats.free_name(db, child), iso(now), task, reply_to=self.chat))
+        child = self.store.read(
+            lambda db: chats.free_name(db, f"{self.chat[:70]}.subagent-{reminders.next_number(db)}")
+        )
+        await self._wake(Reminder("task", child, iso(now), task, reply_to=self.chat))
         return "Started. The result will come as a new message, so end this turn."
 
-    def _wake(self, db: Connection, reminder: Reminder) -> Reminder:
+    async def _wake(self, reminder: Reminder) -> Reminder:
         if self.depth >= len(FAN_OUT) or self.woken >= FAN_OUT[self.depth]:
             raise ClawminiError("this turn has reached its limit of reminders, messages and subagents")
         self.woken += 1
-        return reminders.add(db, reminder._replace(depth=self.depth + 1))
+        return await self.store.write(lambda db: reminders.add(db, reminder._replace(depth=self.depth + 1)))
 
 
-def _tool(action: Callable[..., str], description: str, **texts: str) -> tuple[Tool, Callable[..., str]]:
+def _tool(
+    action: Callable[..., Awaitable[str]], description: str, **texts: str
+) -> tuple[Tool, Callable[..., Awaitable[str]]]:
     properties = {name: {"type": "string", "description": about} for name, about in texts.items()}
     needed = [name for name, about in texts.items() if not about.startswith("Optional")]
     schema = {"type": "object", "properties": properties, "required": needed}

@@ -1,32 +1,36 @@
-"""One turn: the calls from a stored message to the model's last word on it."""
+"""Runs one turn: the calls from a stored message to the model's last word on it."""
 
 import asyncio
-from collections.abc import Sequence
-from datetime import datetime
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
 from clawmini.chats import assembly, context, failures
 from clawmini.chats.assembly import Item, Setup
-from clawmini.chats.screen import Screen, Tell
 from clawmini.chats.tools import ROUNDS, Toolbox
+from clawmini.core import stamping
+from clawmini.core.core import Call, Core
+from clawmini.core.storing import Arrival
 from clawmini.errors import ClawminiError
+from clawmini.formats import DEFAULT
+from clawmini.formats.base import Format
+from clawmini.formats.message import Message, Part
+from clawmini.formats.reply import Reply, Response
+from clawmini.formats.spans import dumps
 from clawmini.history import calls, messages
-from clawmini.history.database import Connection, next_id
-from clawmini.history.messages import Draft, Row
-from clawmini.providers.calls import Call, Plan, open_call
-from clawmini.providers.road import Exchange, Road
-from clawmini.providers.transport import ConnectionFailure
+from clawmini.history.database import Connection
+from clawmini.history.messages import Row
+from clawmini.history.store import Store
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.rules import strip_stamp
-from clawmini.times import iso
-from clawmini.wire import CHAT, FORMATS
-from clawmini.wire.entry import digest
-from clawmini.wire.message import Message, Part
-from clawmini.wire.spans import dumps
+from clawmini.stamps.rules import StampStripper, strip_stamp
+from clawmini.times import Clock
+from clawmini.upstream.client import ConnectionFailure, Incoming, Outgoing, ProviderClient
+from clawmini.upstream.exchange import exchange
 
-PATIENCE_SECONDS = 900.0  # a model can think for ten minutes without a word
+Tell = Callable[[str, str], None]  # "text" or "notice", and what to show
+
+READ_TIMEOUT = 900.0  # seconds; a model can think for ten minutes without a word
 SLOW_SECONDS = 30.0
 QUIET_REPLY = "HEARTBEAT_OK"
 _OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
@@ -37,48 +41,110 @@ class Outcome(NamedTuple):
     quiet: bool
 
 
-def own_draft(message: Message, moment: Moment | None, kind: str, parent_id: int | None) -> Draft:
-    return Draft(message, CHAT.name, dumps(CHAT.write(message))[1:-1], moment, kind, parent_id)
+class Backend(NamedTuple):
+    """What every turn uses."""
+
+    store: Store
+    core: Core
+    client: ProviderClient
+    clock: Clock
+
+
+def add_message(
+    db: Connection,
+    chat_id: int,
+    message: Message,
+    kind: str,
+    moment: Moment,
+    now: str,
+    interval: float | None = None,
+) -> Row:
+    """Adds a message of ours to the end of a chat, with the decision on its stamp."""
+    wire = dumps(DEFAULT.write(message))[1:-1]
+    moment, stamp_on = stamping.decide(
+        DEFAULT.parse(wire), moment, messages.last_stamp(db, chat_id), interval
+    )
+    return messages.add(
+        db, chat_id, message, now, api=DEFAULT.name, wire=wire, kind=kind,
+        parent_id=messages.last_id(db, chat_id), moment=moment, stamp_on=stamp_on,
+    )  # fmt: skip
+
+
+class _StreamPrinter:
+    """Shows a reply's text as it comes, without a stamp that the model copied."""
+
+    def __init__(self, wire: Format, reply: Reply, style: str, tell: Tell) -> None:
+        self.shown = False
+        self._wire, self._reply, self._stripper, self._tell = wire, reply, StampStripper(style), tell
+
+    async def whole(self, incoming: Incoming, body: bytes) -> None:
+        for items in self._reply.choices()[:1]:
+            self._show(self._stripper.feed(self._wire.read(items).text))
+
+    async def start(self, incoming: Incoming) -> None:
+        """Shows nothing, as there is no text yet."""
+
+    async def write(self, chunk: bytes) -> None:
+        self._show(self._stripper.feed("".join(self._reply.fresh)))
+        self._reply.fresh.clear()
+
+    def flush(self) -> None:
+        self._show(self._stripper.feed("".join(self._reply.fresh)) + self._stripper.flush())
+
+    def _show(self, text: str) -> None:
+        if text:
+            self.shown = True
+            self._tell("text", text)
 
 
 class Turn:
     def __init__(
-        self, road: Road, chat_id: int, opening: Row, setup: Setup, key: str, toolbox: Toolbox, tell: Tell
+        self,
+        backend: Backend,
+        chat_id: int,
+        opening: Row,
+        setup: Setup,
+        key: str,
+        toolbox: Toolbox,
+        tell: Tell,
     ) -> None:
         self.setup = setup  # loses its tools if the model cannot take them
-        self._road, self._chat_id, self._opening = road, chat_id, opening
+        self._store, self._core, self._client, self._clock = backend
+        self._chat_id, self._opening = chat_id, opening
         self._key, self._toolbox, self._tell = key, toolbox, tell
         self._items: list[Item] = []
         self._cut_at: int | None = None  # the last message left out, until a reply shows that it helped
         self._rounds = 0
-        self._outcome: Outcome | None = None  # None while the model calls tools
 
     async def run(self, context_tokens: int | None) -> Outcome:
         for self._rounds in range(ROUNDS + 1):
-            stored = self._road.store.read(lambda db: assembly.read_items(db, self._chat_id))
-            self._items, self._outcome = assembly.sendable(stored, self.setup), Outcome("", quiet=False)
+            stored = self._store.read(lambda db: assembly.read_items(db, self._chat_id))
+            self._items = assembly.sendable(stored, self.setup)
             if not self._rounds:
                 self._leave_out(context.to_fit(self._items, self.setup, context_tokens))
-            await self._get_reply()
-            if self._outcome:
-                if not self._outcome.text.strip():
+            reply = await self._get_reply()
+            if not (self.setup.tools and reply.calls):
+                text = strip_stamp(reply.text, self.setup.style)
+                if not text.strip():
                     self._tell("notice", "the model's reply was empty")
-                return self._outcome
+                return Outcome(text, self._is_quiet(reply))
+            await self._run_tools(reply.calls)
         raise ClawminiError(f"the model was still calling tools after {ROUNDS} rounds, so the turn was ended")
 
-    async def _get_reply(self) -> None:
+    async def _get_reply(self) -> Message:
+        """Calls the model until it answers, mending what a failure shows to be wrong."""
         retries = 0
         while True:
-            exchange, shown = await self._call()
-            if not exchange.error:
-                if exchange.reply.stop in _OUT_OF_TOKENS:
+            response, reply, shown = await self._call()
+            if not response.error:
+                if response.reply.stop in _OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
-                if exchange.reply.stop in ("refusal", "content_filter"):
+                if response.reply.stop in ("refusal", "content_filter"):
                     raise await self._refused(f"{self.setup.provider.name} declined to answer")
-                return
-            error = self._describe(exchange)
-            meaning = failures.meaning_of(exchange.status, exchange.headers, exchange.error)
-            delay = failures.delay(retries, exchange.headers, self._road.clock())
+                return reply
+            error = self._describe(response)
+            meaning = failures.meaning_of(response.status, response.headers, response.error)
+            delay = failures.delay(retries, response.headers, self._clock())
             if shown:
                 raise ClawminiError(f"{error}; what came is kept", 502)
             if meaning == "too long" and self._leave_out(context.to_halve(self._items)):
@@ -97,70 +163,73 @@ class Turn:
             else:
                 raise ClawminiError(error, 502)
 
-    async def _call(self) -> tuple[Exchange, bool]:
-        """The finished exchange, and whether any of it was shown."""
-        wire = FORMATS[self.setup.provider.api]
-        exchange = Exchange(
-            self._road, await self._road.store.write(self._open), self._toolbox.zone, self._keep
-        )
-        screen = Screen(wire, exchange.reply, self.setup.style, self._tell)
+    async def _call(self) -> tuple[Response, Message, bool]:
+        """Makes one call. Returns its response, its reply, and whether any of that was shown."""
+        wire, provider = self.setup.wire, self.setup.provider
+        call, reply = await self._store.write(self._prepare), wire.reply()
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
-        waiting = f"still waiting for {self.setup.provider.name}; Ctrl-C stops"
+        outgoing = Outgoing(
+            provider, "POST", wire.path, headers.items(), call.body, READ_TIMEOUT, streams=True
+        )
+        printer = _StreamPrinter(wire, reply, self.setup.style, self._tell)
+        waiting = f"still waiting for {provider.name}; Ctrl-C stops"
         slow = asyncio.get_running_loop().call_later(
-            SLOW_SECONDS, lambda: screen.shown or self._tell("notice", waiting)
+            SLOW_SECONDS, lambda: printer.shown or self._tell("notice", waiting)
         )
         try:
-            await exchange.run(wire.path, headers.items(), screen, PATIENCE_SECONDS)
-        except ConnectionFailure:
-            pass  # the exchange has the error, unless the reply was whole
+            with suppress(ConnectionFailure):  # the response has the error, unless the reply was whole
+                async with exchange(self._client, outgoing, wire, reply, printer) as response:
+                    message = await self._store.write(
+                        lambda db: self._record(db, call, response), certain=True
+                    )
+                    await self._store.sync()
         finally:
             slow.cancel()
-            screen.flush()
-        return exchange, screen.shown
+            printer.flush()
+        return response, message, printer.shown
 
-    def _open(self, db: Connection) -> Call:
-        request, now = assembly.assemble(self._items, self.setup), iso(self._road.clock())
-        rows = [item.row for item in self._items]
-        if not rows:
+    def _prepare(self, db: Connection) -> Call:
+        if not self._items or not messages.text_of(db, self._items[-1].row.id):
             raise ClawminiError("the chat was deleted")
-        if prompt := self.setup.system_prompt:
-            draft = partial(own_draft, Message.saying("system", prompt), None, "prompt", None)
-            rows.insert(0, messages.add_once(db, self._chat_id, digest("prompt", prompt), draft, now))
-        plan = Plan(next_id(db, "calls"), self._chat_id, request, rows, rows[-1].id)
-        return open_call(self._road.store, self.setup.provider, plan, self.setup.style, now)
+        request = assembly.assemble(self._items, self.setup)
+        request.chat_id = self._chat_id
+        return self._core.prepare(request, self.setup.provider.name, Arrival(self._now(), self.setup.style))
 
-    def _keep(self, db: Connection, draft: Draft, now: str) -> Row:
-        """Stores the reply together with all that follows from it, so that a kill leaves no half round."""
-        reply = messages.add(db, self._chat_id, draft, now)
-        if self._cut_at:
-            messages.mark(db, [self._cut_at], "cut")
-            self._tell(
-                "notice",
-                "the chat outgrew the model's context; its oldest turns stay stored, but are not sent",
-            )
-            self._cut_at = None
-        if draft.partial:
+    def _record(self, db: Connection, call: Call, response: Response) -> Message:
+        """Stores the reply together with its marks, so that no reader sees it without them."""
+        for row, reply in self._core.record(call, response, self._now()):
+            if self._cut_at:
+                messages.mark(db, [self._cut_at], "cut")
+                notice = (
+                    "the chat outgrew the model's context; its oldest turns stay stored, but are not sent"
+                )
+                self._tell("notice", notice)
+                self._cut_at = None
+            if response.outcome == "ok" and self._is_quiet(reply):
+                messages.mark(db, [self._opening.id, row.id], "quiet")
             return reply
-        if self.setup.tools and (tool_calls := draft.message.calls):
-            self._run_tools(db, tool_calls, reply, datetime.fromisoformat(now))
-            self._outcome = None
-            return reply
-        text = strip_stamp(draft.message.text, self.setup.style)
-        quiet = self._opening.kind == "job" and not self._rounds and text.strip().strip("*`.") == QUIET_REPLY
-        if quiet:
-            messages.mark(db, [self._opening.id, reply.id], "quiet")
-        self._outcome = Outcome(text, quiet)
-        return reply
+        return Message("assistant", [])
 
-    def _run_tools(self, db: Connection, tool_calls: Sequence[Part], parent: Row, now: datetime) -> None:
+    def _is_quiet(self, reply: Message) -> bool:
+        if self._opening.kind != "job" or self._rounds or (self.setup.tools and reply.calls):
+            return False
+        return strip_stamp(reply.text, self.setup.style).strip().strip("*`.") == QUIET_REPLY
+
+    async def _run_tools(self, tool_calls: Sequence[Part]) -> None:
         offered = [tool.name for tool in self.setup.tools]
         for call in tool_calls:
             self._tell("notice", f"tool: {call.name[:60]}")
-            result = Part("result", self._toolbox.run(db, call, offered, now), call.id)
-            draft = own_draft(
-                Message("tool", [result]), Moment.of(now, self._toolbox.zone), "message", parent.id
-            )
-            parent = messages.add(db, self._chat_id, draft, iso(now))
+            result = Part("result", await self._toolbox.run(call, offered, self._clock()), call.id)
+            await self._add_result(result, self.setup.tool_interval if call is tool_calls[-1] else None)
+
+    async def _add_result(self, result: Part, interval: float | None) -> None:
+        message, now = Message("tool", [result]), self._now()
+        await self._store.write(
+            lambda db: add_message(db, self._chat_id, message, "message", now, now.at, interval)
+        )
+
+    def _now(self) -> Moment:
+        return Moment.of(self._clock(), self._toolbox.zone)
 
     def _leave_out(self, count: int) -> bool:
         if count:
@@ -171,18 +240,18 @@ class Turn:
         pairs = pairwise(self._items)
         ids = {item.row.id for item, then in pairs if item.message.role == then.message.role == "user"}
         if ids:
-            await self._road.store.write(lambda db: messages.mark(db, ids, "unanswered"))
+            await self._store.write(lambda db: messages.mark(db, ids, "unanswered"))
             self._items = [item for item in self._items if item.row.id not in ids]
             self._tell("notice", "this model takes one message a turn, so unanswered ones are left out")
         return bool(ids)
 
-    def _describe(self, exchange: Exchange) -> str:
-        provider, status = self.setup.provider, exchange.status
+    def _describe(self, response: Response) -> str:
+        provider, status = self.setup.provider, response.status
         if status is None:
-            return str(exchange.error)
+            return str(response.error)
         hint = f"; check {provider.key_variable} in the workspace's .env" if status == 401 else ""
         answered = "broke off" if status < 300 else f"answered {status}"
-        return f"{provider.name} {answered}: {(exchange.error or '')[:500]}{hint}"
+        return f"{provider.name} {answered}: {(response.error or '')[:500]}{hint}"
 
     async def _refused(self, error: str) -> ClawminiError:
         """Takes the turn out of later requests, or every one of them would be refused too."""
@@ -199,5 +268,5 @@ class Turn:
                 first = max(answered, default=0) + 1
             messages.mark(db, [item.row.id for item in stored if item.row.id >= first], "refused")
 
-        await self._road.store.write(mark)
+        await self._store.write(mark)
         return ClawminiError(f"{error}; the message stays stored, but is left out of later requests", 502)

@@ -115,9 +115,9 @@ class Invocation:
         return at and datetime.fromisoformat(at).astimezone(self.zone.rules).isoformat(" ", "seconds")[:19]
 
     def database(self, *, write: bool = False) -> "AbstractContextManager[Connection]":
-        from clawmini.history import database
+        from clawmini.history import schema
 
-        return database.opened(self.workspace.database, write=write, before_migrating=self._stop_older_daemon)
+        return schema.opened(self.workspace.database, write=write, before_migrating=self._stop_older_daemon)
 
     def running_daemon(self) -> "DaemonInfo":
         from clawmini.cli.control import running_daemon

@@ -5,11 +5,11 @@ from argparse import Namespace
 from clawmini.chats import assembly, context
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, show, show_json, styled
+from clawmini.core import core
 from clawmini.errors import ClawminiError
+from clawmini.formats.spans import dumps, loads
 from clawmini.history import chats
 from clawmini.names import DEFAULT_CHAT
-from clawmini.wire import FORMATS
-from clawmini.wire.spans import dumps, loads
 
 
 def preview(arguments: Namespace) -> None:
@@ -24,14 +24,15 @@ def preview(arguments: Namespace) -> None:
             else chats.require(db, arguments.chat)
         )
         items = assembly.sendable(assembly.read_items(db, chat_id or 0), setup)
-    body = assembly.preview(items[context.to_fit(items, setup, here.settings.context_tokens) :], setup)
+    body = core.preview(
+        assembly.assemble(items[context.to_fit(items, setup, here.settings.context_tokens) :], setup),
+        setup.style,
+    )
     if arguments.json:
         show_json(body.decode())
         return
-    wire, request = FORMATS[setup.provider.api], loads(body)
-    prompt = (
-        [{"role": "system", "content": request[wire.system_field]}] if wire.system_field in request else []
-    )
+    wire, request = setup.wire, loads(body)
+    prompt = [{"role": "system", "content": request[name]} for name in wire.system_fields if name in request]
     for item in prompt + request[wire.messages_field]:
         message = wire.parse(dumps(item))
         calls = [f"-> {call.name}({call.text})" for call in message.calls]

@@ -9,14 +9,24 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from clawmini.history import layouts, search
-from clawmini.history.database import Connection, Record
-from clawmini.history.kinds import NOT_BACKGROUND, QUIET
+from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record
 
-VIEW_COLUMNS = ("id", "chat", "role", "display_role", "content", "created_at", "local_time", "timezone")
+VIEW_COLUMNS = (
+    "id",
+    "chat",
+    "role",
+    "display_role",
+    "content",
+    "created_at",
+    "local_time",
+    "timezone",
+    "client",
+    "project",
+)
 _AT = "coalesce(created_at, stored_at)"
 _COLUMNS = f"""
     m.id, chats.name AS chat, role, display_role, content, created_at,
-    datetime(substr(created_at, 1, 19), utc_offset || ' seconds') AS local_time, timezone,
+    datetime(substr(created_at, 1, 19), utc_offset || ' seconds') AS local_time, timezone, client, project,
     {_AT} AS at, kind, style, partial, attachments, tool_calls, call_id, parent_id, {QUIET} AS quiet
 """
 
@@ -33,26 +43,26 @@ class Filter(NamedTuple):
 
 
 def messages(db: Connection, wanted: Filter, limit: int) -> list[Record]:
-    """The last `limit` that match, oldest first."""
+    """Returns the last `limit` that match, oldest first."""
     with closing(_matching(db, wanted, backwards=True)) as found:
         last = list(islice(found, limit))[::-1]
     return last if wanted.chat_id is not None else sorted(last, key=itemgetter("at"))
 
 
 def every(db: Connection, wanted: Filter) -> Generator[Record, None, None]:
-    """All that match, oldest first, one at a time."""
+    """Yields all that match, oldest first, one at a time."""
     return _matching(db, wanted, backwards=False)
 
 
 def _first_request(db: Connection, chat_id: int) -> list[int]:
-    """The messages of a chat's first request, some of which may belong to another chat."""
+    """Returns the messages of a chat's first request, some of which may belong to another chat."""
     query = "SELECT id FROM visible_calls WHERE chat_id = ? AND NOT side ORDER BY id LIMIT 1"
     first = db.execute(query, (chat_id,)).fetchone()
-    return layouts.load(db, first[0]).ids if first else []
+    return layouts.load(db, first[0]) if first else []
 
 
 def answers_to_directives(db: Connection, after_id: int, through_id: int) -> list[Record]:
-    """New replies that nobody is waiting for, and reminders that got none. No quiet heartbeat is one."""
+    """Returns new replies that nobody is waiting for, and reminders that got none."""
     query = f"""
         SELECT {_COLUMNS} FROM visible_messages AS m CROSS JOIN chats ON chats.id = chat_id
         WHERE m.id > max(?1, ?2 - 1000) AND m.id <= ?2 AND client IS NULL
@@ -72,7 +82,7 @@ def newest_id(db: Connection) -> int:
 
 
 def _matching(db: Connection, wanted: Filter, *, backwards: bool) -> Generator[Record, None, None]:
-    """Within a chat the order is that of the conversation, whatever the clock did."""
+    """Yields what matches. Within a chat the order is the conversation's, whatever the clock did."""
     query, direction = search.Query.of(wanted.search or ""), "DESC" if backwards else "ASC"
     db.create_function(
         "has_literals", 1, lambda text: all(map(search.fold(text).__contains__, query.literals))
@@ -101,7 +111,7 @@ def _matching(db: Connection, wanted: Filter, *, backwards: bool) -> Generator[R
 
 
 def _scopes(db: Connection, chat_id: int | None) -> list[str]:
-    """A fork shows what it took over, too."""
+    """Returns the conditions for a chat's own messages, and for those that it took over as a fork."""
     if chat_id is None:
         return ["1"]
     taken_over = f"m.id IN (SELECT value FROM json_each('{json.dumps(_first_request(db, chat_id))}'))"
@@ -116,6 +126,7 @@ def _conditions(wanted: Filter, query: search.Query) -> list[str]:
         "m.id < :before_id": wanted.before_id is not None,
         f"NOT {QUIET}": not wanted.quiet,
         NOT_BACKGROUND: not wanted.background,
+        "kind != 'tools'": True,
         "has_literals(content)": query.literals,
     }
     return [condition for condition, used in options.items() if used]

@@ -3,23 +3,29 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from clawmini.history.database import Connection, Record, new_uid
+from clawmini.formats.reply import Response
+from clawmini.history.database import Connection, Record, new_uid, storable
+
+MOST_CANDIDATES = 32
 
 
 class Start(Struct):
+    """The columns of a call that are known before it is sent."""
+
     id: int
     chat_id: int
     provider: str
     model: str
     api: str
     style: str
-    undated: int
-    side: int
+    undated: bool
+    side: bool
     started_at: str
     cache_break: str | None
     last_id: int | None
     base_id: int | None
     layout: str
+    versions: bytes
     length: int
     request_digest: bytes
     system_digest: bytes
@@ -27,52 +33,64 @@ class Start(Struct):
     messages_digest: bytes
 
 
-class End(Struct):
-    outcome: str
-    status: int | None
-    first_token_ms: float | None
-    duration_ms: float
-    input_tokens: int | None
-    cached_tokens: int | None
-    output_tokens: int | None
-    response_id: str | None
+class Candidate(Struct, frozen=True):
+    """An earlier call that a request may go on from."""
+
+    call_id: int
     reply_id: int | None
-    error: str | None
+    last_id: int | None  # the message that it answered
+    chat_id: int
+    outcome: str
+    started_at: str
+    system_digest: bytes
+    found_id: int | None = None  # the message by which it was found, and that one's chain
+    chain: bytes | None = None
+
+    @property
+    def end_id(self) -> int:
+        return self.reply_id or self.last_id or 0
 
 
 _START = f"""
     INSERT INTO calls (uid, outcome, {", ".join(Start.__struct_fields__)})
     VALUES (?, 'running', {", ".join("?" * len(Start.__struct_fields__))})
 """
-_END = f"UPDATE calls SET {', '.join(f'{name} = ?' for name in End.__struct_fields__)} WHERE id = ?"
+_CANDIDATE = "last_id, calls.chat_id, outcome, started_at, system_digest"
+_IS_OPEN = """NOT EXISTS (
+    SELECT 1 FROM messages AS next WHERE next.chat_id = m.chat_id AND next.id > m.id AND next.parent_id = m.id
+)"""
 
 
 def start(db: Connection, call: Start) -> None:
     db.execute(_START, (new_uid(), *astuple(call)))
 
 
-def end(db: Connection, call_id: int, result: End) -> None:
-    db.execute(_END, (*astuple(result), call_id))
+def end(db: Connection, call_id: int, response: Response, reply_id: int | None) -> None:
+    reply, error = response.reply, response.error
+    update = """
+        UPDATE calls SET outcome = ?, status = ?, first_token_ms = ?, duration_ms = ?, response_id = ?,
+            reply_id = ?, error = ?, input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?,
+            output_tokens = ?
+        WHERE id = ?
+    """
+    values = (response.outcome, response.status, response.first_token_ms, response.duration_ms)
+    texts = (storable(reply.response_id or "") or None, reply_id, error and storable(error))
+    db.execute(update, (*values, *texts, *astuple(reply.usage), call_id))
 
 
 def interrupt_running(db: Connection) -> None:
     db.execute("UPDATE calls SET outcome = 'interrupted' WHERE outcome != 'ok' AND outcome = 'running'")
 
 
-def client_of(db: Connection, call_id: int) -> str | None:
-    query = "SELECT client FROM calls JOIN chats ON chats.id = chat_id WHERE calls.id = ?"
-    found = db.execute(query, (call_id,)).fetchone()
-    return found[0] if found else None
-
-
-def exists(db: Connection, call_id: int) -> bool:
-    return bool(db.execute("SELECT 1 FROM calls WHERE id = ?", (call_id,)).fetchone())
+def is_unfinished(db: Connection, call_id: int) -> bool:
+    query = "SELECT 1 FROM calls WHERE id = ? AND outcome IN ('running', 'pending')"
+    return bool(db.execute(query, (call_id,)).fetchone())
 
 
 def _newest(db: Connection, condition: str, *values: object) -> Record | None:
     query = f"""
-        SELECT id, chat_id, provider, model, style, undated, started_at, outcome, status, reply_id, length,
-            system_digest, tools_digest, messages_digest
+        SELECT id, chat_id, provider, model, api, style, undated, side, outcome, status, last_id, reply_id,
+            length, system_digest, tools_digest, messages_digest, versions IS NOT NULL AS is_exact
         FROM visible_calls AS calls WHERE {condition} ORDER BY id DESC LIMIT 1
     """
     found: Record | None = db.execute(query, values).fetchone()
@@ -81,6 +99,10 @@ def _newest(db: Connection, condition: str, *values: object) -> Record | None:
 
 def with_id(db: Connection, call_id: int) -> Record | None:
     return _newest(db, "id = ?", call_id)
+
+
+def with_response(db: Connection, response_id: str) -> Record | None:
+    return _newest(db, "response_id = ?", storable(response_id))
 
 
 def last_in(db: Connection, chat_id: int) -> Record | None:
@@ -95,24 +117,78 @@ def last_answered(db: Connection, chat_id: int) -> Record | None:
     return _newest(db, "chat_id = ? AND +outcome = 'ok'", chat_id)
 
 
-def with_response(db: Connection, response_id: str) -> Record | None:
-    return _newest(db, "response_id = ?", response_id)
-
-
 def answering(db: Connection, message_id: int) -> Record | None:
-    """The last call that could have brought a reply to a message."""
+    """Returns the last call that could have brought a reply to a message."""
     condition = """
         chat_id = (SELECT chat_id FROM messages WHERE id = ?1) AND last_id = ?1 AND outcome != 'failed'
     """
     return _newest(db, condition, message_id)
 
 
-def unanswered(db: Connection, request_digest: bytes, since: str, until: str) -> Record | None:
-    """A recent call with this request that failed or is unfinished, if no later one has answered it."""
+def retried(db: Connection, request_digest: bytes, since: str, until: str) -> Record | None:
+    """Returns the unanswered call that a request tries again, if its first try lies between two times.
+
+    A client that hung up after part of a reply had what it wanted, and is asking anew.
+    """
     condition = """
-        request_digest = ?1 AND outcome != 'ok' AND started_at > ?2 AND started_at <= ?3 AND NOT EXISTS (
-            SELECT 1 FROM calls AS later
-            WHERE chat_id = calls.chat_id AND id > calls.id AND request_digest = ?1 AND outcome = 'ok'
+        request_digest = ?1 AND outcome != 'ok' AND outcome != 'pending' AND started_at <= ?3
+        AND coalesce((SELECT stored_at FROM messages WHERE id = last_id), started_at) > ?2
+        AND NOT EXISTS (
+            SELECT 1 FROM calls AS later WHERE chat_id = calls.chat_id AND id >= calls.id
+            AND request_digest = ?1 AND (outcome = 'ok' OR outcome = 'cancelled' AND reply_id IS NOT NULL)
         )
     """
     return _newest(db, condition, request_digest, since, until)
+
+
+def _bringing(db: Connection, condition: str, order: str, *values: object) -> list[Candidate]:
+    query = f"""
+        SELECT call_id, iif(m.style IS NULL, reply_id, m.id), {_CANDIDATE}, m.id, chain
+        FROM visible_messages AS m CROSS JOIN calls ON calls.id = call_id
+        WHERE {condition} ORDER BY m.id {order}
+    """
+    return [Candidate(*record) for record in db.execute(query, values)]
+
+
+def bringing(db: Connection, column: str, value: object) -> list[Candidate]:
+    """Returns the latest calls that brought a message with this key, chain or evidence."""
+    return _bringing(db, f"{column} = ?", f"DESC LIMIT {MOST_CANDIDATES}", value)
+
+
+def twins(db: Connection, chain: bytes, prompts: tuple[bytes, bytes]) -> list[Candidate]:
+    """Returns the latest calls that brought this chain under one of two system prompts."""
+    return _bringing(
+        db, "chain = ? AND system_digest IN (?, ?)", f"DESC LIMIT {MOST_CANDIDATES}", chain, *prompts
+    )
+
+
+def first_open(db: Connection, twin: Candidate, since: str) -> list[Candidate]:
+    """Returns a call's first twin since a time that nothing has gone on from."""
+    condition = f"""
+        chain = ? AND system_digest = ? AND {_IS_OPEN} AND m.id >= (
+            SELECT id FROM messages WHERE coalesce(created_at, stored_at) >= ?
+            ORDER BY coalesce(created_at, stored_at) LIMIT 1
+        )
+    """
+    return _bringing(db, condition, "LIMIT 1", twin.chain, twin.system_digest, since)
+
+
+def latest(db: Connection, chat_id: int | None, most: int) -> list[Candidate]:
+    """Returns the latest calls that clients made, in one chat or in any."""
+    scope = "" if chat_id is None else f"WHERE chat_id = {chat_id:d}"
+    query = f"""
+        SELECT calls.id, reply_id, {_CANDIDATE}
+        FROM (SELECT * FROM visible_calls {scope} ORDER BY id DESC LIMIT ?) AS calls
+        CROSS JOIN chats ON chats.id = chat_id WHERE client IS NOT NULL AND NOT side
+    """
+    return [Candidate(*record) for record in db.execute(query, (most,))]
+
+
+def went_on(db: Connection, candidates: list[Candidate]) -> dict[int, str]:
+    """Finds each candidate's last message if its chat has gone on from it, with that chat's last use."""
+    ends = ", ".join(str(one.end_id) for one in candidates)
+    query = f"""
+        SELECT m.id, active_at FROM messages AS m CROSS JOIN chats ON chats.id = chat_id
+        WHERE m.id IN (SELECT value FROM json_each(?)) AND NOT {_IS_OPEN}
+    """
+    return dict(db.execute(query, (f"[{ends}]",)).fetchall())

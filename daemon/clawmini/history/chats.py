@@ -1,8 +1,7 @@
 """Chats: a name for a conversation and its branches."""
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history.database import Connection, Record
-from clawmini.history.kinds import NOT_BACKGROUND, QUIET
+from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record
 
 SIDE_REQUESTS = "side-requests"  # a client's chat for those that name no conversation
 
@@ -24,10 +23,17 @@ def named(db: Connection, name: str, client: str | None = None) -> int:
     return find(db, name) or create(db, name, client)
 
 
-def create(db: Connection, name: str, client: str | None = None, session: str | None = None) -> int:
-    """A name that is taken gets a number."""
-    insert = "INSERT INTO chats (name, client, session) VALUES (?, ?, ?)"
-    return db.execute(insert, (free_name(db, name), client, session)).lastrowid or 0
+def create(
+    db: Connection,
+    name: str,
+    client: str | None = None,
+    session: str | None = None,
+    project: str | None = None,
+    parent_session: str | None = None,
+) -> int:
+    """Makes a chat. A name that is taken gets a number."""
+    insert = "INSERT INTO chats (name, client, session, project, parent_session) VALUES (?, ?, ?, ?, ?)"
+    return db.execute(insert, (free_name(db, name), client, session, project, parent_session)).lastrowid or 0
 
 
 def free_name(db: Connection, stem: str) -> str:
@@ -44,12 +50,16 @@ def with_session(db: Connection, session: str) -> int | None:
     return found[0] if found else None
 
 
+def is_own(db: Connection, chat_id: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND client IS NULL", (chat_id,)).fetchone())
+
+
 def touch(db: Connection, chat_id: int, now: str) -> None:
     db.execute("UPDATE chats SET active_at = ? WHERE id = ?", (now, chat_id))
 
 
 def latest(db: Connection, limit: int) -> list[Record]:
-    """By latest activity, each with the start of its last message. A negative limit means all."""
+    """Lists chats by latest activity, with the start of each last message. A negative limit means all."""
     query = f"""
         SELECT name, client, active_at, style, coalesce(substr(content, 1, 200), '') AS last_message
         FROM chats LEFT JOIN messages ON messages.id = (

@@ -1,16 +1,23 @@
-"""Opens the database. Reading needs only sqlite3, so that commands start quickly."""
+"""Connects to the database. This needs only sqlite3, so that commands start quickly."""
 
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from clawmini.errors import ClawminiError
-from clawmini.resources import migration_files
 
 Connection = sqlite3.Connection
 Record = sqlite3.Row
+
+# Which messages count as what, for Python and for SQL. In the SQL, a message is `m`.
+DIRECTIVES = ("job", "reminder", "chat", "task", "result")  # kinds that act as the user
+BACKGROUND = ("context", "prompt", "tools")  # kinds that nobody said; each is stored once for all chats
+UNLISTED = ("prompt", "tools")  # background that the `history` view and counts of messages leave out
+NOT_BACKGROUND = f"kind NOT IN {BACKGROUND}"
+QUIET = "EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')"
+
 LOCK_WAIT_SECONDS = 30.0
 _QUIET_SECONDS = 0.002  # the daemon tries for the lock twice in this time
 _LONGEST_GIVING_WAY = 25  # of those
@@ -52,52 +59,15 @@ def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) 
 
 
 @contextmanager
-def opened(
-    path: str, *, write: bool = False, before_migrating: Callable[[], None] = lambda: None
-) -> Iterator[Connection]:
-    """A connection to the database, which is made or brought up to date first if need be."""
-    try:
-        if not is_current(path):
-            from clawmini.history.migrate import migrate
-
-            before_migrating()
-            migrate(path)
-        with closing(connect(path, write=write)) as db:
-            yield db
-    except sqlite3.Error as error:
-        raise explain(path, error) from None
-
-
-def applied_migrations(path: str) -> int:
-    if not os.path.exists(path):
-        return 0
-    try:
-        with closing(connect(path)) as db:
-            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = '_sqlite_migrations'").fetchone():
-                return 0
-            query = "SELECT count(*) FROM _sqlite_migrations WHERE migration_set = 'clawmini'"
-            return int(db.execute(query).fetchone()[0])
-    except sqlite3.Error as error:
-        raise explain(path, error) from None
-
-
-def is_current(path: str) -> bool:
-    applied, known = applied_migrations(path), len(migration_files())
-    if applied > known:
-        raise ClawminiError(f"{path} was written by a newer clawmini; upgrade to open it")
-    return applied == known
-
-
-@contextmanager
 def transaction(db: Connection) -> Iterator[None]:
-    """Takes the write lock first: a transaction that reads and then writes cannot wait for it."""
+    """Runs a transaction that takes the write lock first, since after a read it could not wait for it."""
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
 
 
 def data_version(db: Connection) -> int:
-    """Changes when another connection commits."""
+    """Returns a number that changes when another connection commits."""
     return int(db.execute("PRAGMA data_version").fetchone()[0])
 
 
@@ -120,7 +90,7 @@ def new_uid() -> str:
 
 
 def storable(text: str) -> str:
-    """SQLite cannot hold half an emoji. It becomes U+FFFD here, and stays as it came in `wire`."""
+    """Replaces half an emoji, which SQLite cannot hold, by U+FFFD. It stays as it came in `wire`."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

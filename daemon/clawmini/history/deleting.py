@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from clawmini.history import importing, layouts, search
 from clawmini.history.chats import SIDE_REQUESTS
-from clawmini.history.database import Connection, give_way, transaction
+from clawmini.history.database import UNLISTED, Connection, give_way, transaction
 from clawmini.locks import open_lock
 
 _STEP_SECONDS = 0.01
 
 
 def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
-    """A client's requests for titles and summaries quote its chats, and do not say which."""
+    """Adds each client's side requests, which quote its chats and do not say which."""
     query = """
         SELECT id FROM chats WHERE name IN (
             SELECT client || '/' || ? FROM chats WHERE id IN (SELECT value FROM json_each(?))
@@ -28,8 +28,9 @@ def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
 
 
 def count_messages(db: Connection, chat_ids: list[int]) -> int:
-    query = """
-        SELECT count(*) FROM messages WHERE chat_id IN (SELECT value FROM json_each(?)) AND kind != 'prompt'
+    query = f"""
+        SELECT count(*) FROM messages
+        WHERE chat_id IN (SELECT value FROM json_each(?)) AND kind NOT IN {UNLISTED}
     """
     return int(db.execute(query, (json.dumps(chat_ids),)).fetchone()[0])
 
@@ -41,7 +42,7 @@ class Deleted(NamedTuple):
 
 
 def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> Deleted:
-    """Spares a chat that wakes meanwhile, if they were chosen for being idle."""
+    """Deletes chats. It spares one that wakes meanwhile, if they were chosen for being idle."""
     chats = messages = 0
     with importing.exclusively(db, path):
         os.close(open_lock(_owed(path)))
@@ -72,14 +73,14 @@ def scrub_if_owed(db: Connection, path: str) -> None:
 
 
 def _owed(path: str) -> str:
-    """While this file is there, the search index and the log may hold words of deleted chats."""
+    """Names the file that says that the search index and the log may hold words of deleted chats."""
     return f"{path}.deleting"
 
 
 def _scrub(db: Connection, path: str) -> bool:
     search.purge(db)
-    patience = db.execute("PRAGMA busy_timeout").fetchone()[0]
-    db.execute(f"PRAGMA busy_timeout = {min(patience, 2000)}")  # the daemon cannot write while this waits
+    timeout = db.execute("PRAGMA busy_timeout").fetchone()[0]
+    db.execute(f"PRAGMA busy_timeout = {min(timeout, 2000)}")  # the daemon cannot write while this waits
     is_busy = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     os.unlink(_owed(path))
     return not is_busy
@@ -91,7 +92,7 @@ def _is_due(db: Connection, chat_id: int, idle_since: str | None) -> bool:
 
 
 class _Loans:
-    """Which chats hold messages that are not their own, and the first call of each that does."""
+    """Tracks which chats hold messages that are not their own, and the first call of each that does."""
 
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -113,7 +114,7 @@ class _Loans:
             self._holders[message_id].pop(chat_id, None)
 
     def heir(self, message_id: int) -> tuple[int, int] | None:
-        """The chat that gets a message when its own is deleted, and that chat's call."""
+        """Returns the chat that gets a message when its own is deleted, and that chat's call."""
         return next(iter(self._holders.get(message_id, {}).items()), None)
 
 
@@ -130,7 +131,7 @@ def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:
 
 
 def _hand_over(db: Connection, message_id: int, chat_id: int, call_id: int) -> None:
-    """A message that another chat still holds is stored anew, under the same id, as that chat's."""
+    """Gives a message to another chat that still holds it, under the same id."""
     message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
     message |= {"chat_id": chat_id, "call_id": message["call_id"] and call_id}
     db.execute("DELETE FROM messages WHERE id = ?", (message_id,))

@@ -1,28 +1,21 @@
-"""Which messages each request held, in space that grows with the conversation and not with its square.
+"""Lists the messages of each request, in space that grows with the conversation and not with its square.
 
 A layout is a list of runs. `12+3` is the messages 12, 13 and 14. `@0+40` is the first forty messages
-of the base call, which is the one before it in its chat.
+of the base call, which is an earlier one of its chat.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from clawmini.history.database import Connection, Record
-from clawmini.recent import Recent
 
-_SHORTEST_CHAIN = 64
-_MOST_IDS = 200_000
-
-
-class Layout(NamedTuple):
-    ids: list[int]
-    chain: int  # how many base calls must be read to get it
+T = TypeVar("T")
 
 
 def shared_start(first: list[Any], second: list[Any]) -> int:
-    """How many items two lists have in common at their start."""
+    """Counts the items that two lists have in common at their start."""
     if len(first) > len(second):
         first, second = second, first
     if first == second[: len(first)]:
@@ -47,7 +40,7 @@ def encode(ids: list[int], base: list[int]) -> str:
 
 
 def runs_of(layout: str) -> Iterator[tuple[bool, range]]:
-    """Each run's numbers, and whether they are positions in the base rather than ids."""
+    """Yields each run's numbers, and whether they are positions in the base rather than ids."""
     for run in layout.split():
         start, _, length = run.removeprefix("@").partition("+")
         yield run.startswith("@"), range(int(start), int(start) + int(length))
@@ -58,25 +51,40 @@ def renumber(layout: str, new_ids: Callable[[range], list[int]]) -> str:
     return " ".join(text if in_base else encode(new_ids(run), []) for text, (in_base, run) in runs)
 
 
-def load(db: Connection, call_id: int) -> Layout:
+def apply(layout: str, items: list[T], item_for: Callable[[int], T]) -> None:
+    """Turns the items of a base call into those of the call with this layout."""
+    runs = list(runs_of(layout))
+    kept = len(runs.pop(0)[1]) if layout.startswith("@0+") else 0
+    items[kept:] = [
+        item
+        for in_base, run in runs
+        for item in (items[run.start : run.stop] if in_base else map(item_for, run))
+    ]
+
+
+def chain(db: Connection, call_id: int) -> list[Record]:
+    """Returns the layout and versions of a call and of all that it is based on, oldest first."""
     query = """
-        WITH RECURSIVE chain (id, base_id, layout) AS (
-            SELECT id, base_id, layout FROM calls WHERE id = ?
+        WITH RECURSIVE chain (base_id, layout, versions) AS (
+            SELECT base_id, layout, versions FROM calls WHERE id = ?
             UNION ALL
-            SELECT calls.id, calls.base_id, calls.layout FROM calls JOIN chain ON calls.id = chain.base_id
-        ) SELECT layout FROM chain
+            SELECT calls.base_id, calls.layout, calls.versions
+            FROM calls JOIN chain ON calls.id = chain.base_id
+        ) SELECT layout, versions FROM chain
     """
-    chain = db.execute(query, (call_id,)).fetchall()
+    return db.execute(query, (call_id,)).fetchall()[::-1]
+
+
+def load(db: Connection, call_id: int) -> list[int]:
+    """Returns the ids of a call's messages."""
     ids: list[int] = []
-    for (layout,) in reversed(chain):
-        runs = list(runs_of(layout))
-        kept = len(runs.pop(0)[1]) if layout.startswith("@0+") else 0
-        ids[kept:] = [n for in_base, run in runs for n in (ids[run.start : run.stop] if in_base else run)]
-    return Layout(ids, len(chain) - 1)
+    for layout, _ in chain(db, call_id):
+        apply(layout, ids, int)
+    return ids
 
 
 def borrowed(db: Connection, calls: Iterable[Record]) -> Iterator[tuple[int, Record]]:
-    """Each message that one of the calls holds and another chat owns, with that call."""
+    """Yields each message that one of the calls holds and another chat owns, with that call."""
     seen: set[tuple[range, int]] = set()
     for call in calls:
         for in_base, run in runs_of(call["layout"]):
@@ -85,25 +93,3 @@ def borrowed(db: Connection, calls: Iterable[Record]) -> Iterator[tuple[int, Rec
                 query = "SELECT id FROM messages WHERE id >= ? AND id < ? AND chat_id != ?"
                 for (message_id,) in db.execute(query, (run.start, run.stop, call["chat_id"])):
                     yield message_id, call
-
-
-class Layouts:
-    """The daemon's layouts, with the recent ones kept in memory."""
-
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-        self.cache: Recent[int, Layout] = Recent(_MOST_IDS)
-
-    def of(self, call_id: int) -> Layout:
-        return self.cache.get(call_id) or self._keep(call_id, load(self._db, call_id))
-
-    def plan(self, call_id: int, ids: list[int], base_id: int | None) -> tuple[int | None, str]:
-        """The base and the text to store. A chain of bases gets no longer than the list that it gives."""
-        base = self.of(base_id) if base_id else None
-        if base is None or base.chain >= max(_SHORTEST_CHAIN, len(ids)):
-            base_id, base = None, Layout([], -1)
-        self._keep(call_id, Layout(ids, base.chain + 1))
-        return base_id, encode(ids, base.ids)
-
-    def _keep(self, call_id: int, layout: Layout) -> Layout:
-        return self.cache.keep(call_id, layout, len(layout.ids) + 100)

@@ -1,130 +1,184 @@
 """Stores messages, and reads back what a request needs of them."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from clawmini.history.database import Connection, Record, new_uid, storable
-from clawmini.history.kinds import DIRECTIVES
+from clawmini.formats import FORMATS
+from clawmini.formats.message import Message
+from clawmini.formats.spans import Span
+from clawmini.history.database import (
+    BACKGROUND,
+    DIRECTIVES,
+    NOT_BACKGROUND,
+    Connection,
+    Record,
+    new_uid,
+    storable,
+)
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.rules import time_to_show
-from clawmini.wire import FORMATS
-from clawmini.wire.message import Message
+from clawmini.stamps.rules import tells_its_time
+
+# Where a stamp goes that is not on a block of text: after a message of attachments, after a message's last
+# tool result, or after a client's context.
+END, RESULT, NOTE = "end", "result", "note"
 
 _ROW = """
-    id, kind, role, display_role, created_at, timezone, utc_offset, abbreviation, elapsed, style, undated,
-    key, attachments, CASE WHEN 'user' IN (role, display_role) THEN content ELSE '' END AS stampable
+    id, kind, iif(display_role = 'user', 'user', role) AS speaker, parent_id, key, evidence, style, undated,
+    stamp_on, date_line, CAST(wire AS BLOB) AS json, created_at, timezone, utc_offset, abbreviation, elapsed
 """
+_UNMARKED = "NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark != 'cut')"
+
+
+class Stamp(Struct, frozen=True, gc=False, array_like=True):
+    """The decision that a message is stamped: where, and with which time. A style gives it its words."""
+
+    on: str  # the digest of a block of text, END, RESULT or NOTE
+    moment: Moment
+    tells_weekday: bool = False  # it is the day's first, and stands in for a date line that named it
 
 
 class Row(Struct, frozen=True, gc=False):
-    """A stored message, less its text."""
+    """A stored message, less its text. The last four fields describe it as one request held it."""
 
     id: int
     kind: str
-    key: bytes | None
-    timed: bool
-    shown: Moment | None  # what its stamp shows, if it gets one
-    style: str | None
-    undated: bool
-
-
-class Draft(Struct):
-    """A message to store."""
-
-    message: Message
-    api: str
-    items: bytes  # as they came, with commas between them
-    moment: Moment | None
-    kind: str = "message"
+    role: str  # as a model gets it, so "user" for a directive
     parent_id: int | None = None
-    call_id: int | None = None
-    key: bytes | None = None
-    chain: bytes | None = None
-    style: str | None = None
+    timed: bool = False
+    evidence: str | None = None
+    style: str | None = None  # of a reply, as is the next
     undated: bool = False
-    partial: bool = False
+    revised: bool = False  # the last four are not those that it was stored with
+    key: bytes | None = None
+    digest: int = 0  # of its JSON
+    stamps: tuple[Stamp, ...] = ()
+    date_line: Span | None = None
+
+    @property
+    def is_background(self) -> bool:
+        return self.kind in BACKGROUND
 
 
-def add(db: Connection, chat_id: int, draft: Draft, now: str) -> Row:
-    message, moment = draft.message, draft.moment
-    role = message.role if draft.kind == "message" else "system"
-    display_role = "user" if draft.kind in DIRECTIVES else None
-    content, attachments = storable(message.text), len(message.attachments)
-    tool_calls = [{"name": call.name, "arguments": call.text} for call in message.calls]
-    item_id = storable(message.id) if draft.style and message.id else None
+def stamp_place(message: Message, moment: Moment) -> str | None:
+    """Decides where a person's message gets its stamp. A blank one, or one that tells its time, gets none."""
+    if text := message.last_text:
+        return None if tells_its_time(message.text, moment) else text.digest
+    return END if message.attachments else None
+
+
+def add(
+    db: Connection,
+    chat_id: int,
+    message: Message,
+    now: str,
+    *,
+    api: str | None = None,
+    wire: bytes | None = None,
+    kind: str = "message",
+    parent_id: int | None = None,
+    call_id: int | None = None,
+    moment: Moment | None = None,
+    stamp_on: str | None = None,
+    key: bytes | None = None,
+    chain: bytes | None = None,
+    style: str | None = None,
+    undated: bool = False,
+    partial: bool = False,
+) -> Row:
+    """Stores a message. `wire` is its items as they came, with commas between them."""
+    role = message.role if kind == "message" else "system"
+    display_role = "user" if kind in DIRECTIVES else None
+    evidence = message.evidence if key and kind == "message" else None
+    calls = message.calls
+    tool_calls = json.dumps([{"name": c.name, "arguments": c.text} for c in calls]) if calls else None
     added = db.execute(
         """
         INSERT INTO messages (
             created_at, timezone, utc_offset, abbreviation, elapsed,
-            uid, chat_id, parent_id, call_id, kind, role, display_role, stored_at,
-            style, undated, partial, key, chain, item_id, attachments,
+            uid, chat_id, parent_id, call_id, kind, role, display_role, stored_at, stamp_on,
+            style, undated, partial, key, chain, evidence, attachments,
             api, tool_calls, content, wire
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
         """,
         (moment or (None,) * 5) + (
-            new_uid(), chat_id, draft.parent_id, draft.call_id, draft.kind, role, display_role, now,
-            draft.style, int(draft.undated), int(draft.partial), draft.key, draft.chain, item_id, attachments,
-            draft.api, json.dumps(tool_calls) if tool_calls else None, content, b"[%b]" % draft.items,
+            new_uid(), chat_id, parent_id, call_id, kind, role, display_role, now, stamp_on,
+            style, int(undated), int(partial), key, chain, evidence, len(message.attachments),
+            api, tool_calls, storable(message.text), wire and b"[%b]" % wire,
         ),
     )  # fmt: skip
-    shown = time_to_show(role, display_role, content, attachments, moment)
-    return Row(added.lastrowid or 0, draft.kind, draft.key, bool(moment), shown, draft.style, draft.undated)
+    stamps = (Stamp(stamp_on, moment),) if stamp_on and moment else ()
+    return Row(
+        added.lastrowid or 0, kind, display_role or role, parent_id, bool(moment), evidence, style, undated,
+        False, key, xxh3_64_intdigest(wire or b""), stamps,
+    )  # fmt: skip
 
 
 def row_of(record: Record) -> Row:
-    """From a record that starts with the columns of `_ROW`."""
-    row_id, kind, role, display_role, *when, style, undated, key, attachments, text = record[:14]
-    moment = Moment(*when) if when[0] else None
-    shown = time_to_show(role, display_role, text, attachments, moment)
-    return Row(row_id, kind, key, bool(moment), shown, style, bool(undated))
+    """Reads a record that starts with the columns of `_ROW`."""
+    row_id, kind, role, parent_id, key, evidence, style, undated, stamp_on, line, wire, *when = record[:16]
+    stamps = (Stamp(stamp_on, Moment(*when)),) if stamp_on else ()
+    start, _, end = (line or "").partition(" ")
+    return Row(
+        row_id, kind, role, parent_id, bool(when[0]), evidence, style, bool(undated),
+        False, key, xxh3_64_intdigest((wire or b"")[1:-1]), stamps, (int(start), int(end)) if line else None,
+    )  # fmt: skip
 
 
 def message_of(record: Record) -> Message:
-    """As a model gets it: a directive speaks as the user, and a reply that was cut short is only its text."""
+    """Returns a stored message as a model gets it. A reply that was cut short is only its text."""
     if not record["api"]:
-        return Message.saying(
-            "user" if record["display_role"] == "user" else record["role"], record["content"]
-        )
-    message = FORMATS[record["api"]].parse(record["wire"][1:-1].encode())
-    if record["role"] == "assistant":
-        return (
-            Message.saying("assistant", message.text) if record["partial"] else message.with_role("assistant")
-        )
-    return message
+        return Message.saying(record["speaker"], record["content"])
+    message = FORMATS[record["api"]].parse(record["json"][1:-1])
+    if record["partial"]:
+        return Message.saying("assistant", message.text)
+    return message.with_role("assistant") if record["speaker"] == "assistant" else message
 
 
 def rows(db: Connection, ids: Sequence[int]) -> list[Row]:
-    return [row_of(record) for record in _with_ids(db, _ROW, ids)]
+    """Returns the rows with these ids. One that the user deleted by hand is an empty stand-in."""
+    query = f"SELECT {_ROW} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
+    found = {record[0]: row_of(record) for record in db.execute(query, (json.dumps(ids),))}
+    return [found.get(row_id) or Row(row_id, "context", "system") for row_id in ids]
 
 
-def with_text(db: Connection, ids: Sequence[int]) -> list[Record]:
-    return _with_ids(db, f"{_ROW}, content, api, wire, partial", ids)
+def ancestors(db: Connection, row_id: int | None, most: int) -> list[Row]:
+    """Returns a message with those before it in its conversation, oldest first."""
+    query = """
+        WITH RECURSIVE line (id) AS (
+            SELECT ? UNION ALL SELECT parent_id FROM messages JOIN line USING (id) LIMIT ?
+        ) SELECT id FROM line WHERE id IS NOT NULL
+    """
+    return rows(db, [found[0] for found in db.execute(query, (row_id, most))][::-1])
 
 
-def _with_ids(db: Connection, columns: str, ids: Sequence[int]) -> list[Record]:
-    query = f"SELECT {columns} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
-    by_id = {record[0]: record for record in db.execute(query, (json.dumps(ids),))}
-    return [by_id[row_id] for row_id in ids]
+def text_of(db: Connection, row_id: int) -> Record | None:
+    query = "SELECT content, tool_calls, partial FROM messages WHERE id = ?"
+    found: Record | None = db.execute(query, (row_id,)).fetchone()
+    return found
 
 
-def add_once(db: Connection, chat_id: int, key: bytes, draft: Callable[[], Draft], now: str) -> Row:
-    """The background message with this key. The draft is made only if there is none yet."""
+def wire_of(db: Connection, row_id: int) -> tuple[str | None, bytes]:
+    """Returns a message's format, and its items as they first came."""
+    found = db.execute("SELECT api, CAST(wire AS BLOB) FROM messages WHERE id = ?", (row_id,)).fetchone()
+    return (found[0], (found[1] or b"")[1:-1]) if found else (None, b"")
+
+
+def with_key(db: Connection, key: bytes) -> Row | None:
     found = db.execute(f"SELECT {_ROW} FROM visible_messages WHERE key = ? LIMIT 1", (key,)).fetchone()
-    return row_of(found) if found else add(db, chat_id, replace(draft(), key=key), now)
+    return row_of(found) if found else None
 
 
 def in_context(db: Connection, chat_id: int) -> list[Record]:
-    """A chat's messages since its last cut, less those that are marked, with the call of each reply."""
+    """Returns an own chat's messages since its last cut, less the marked ones, with each reply's call."""
     query = f"""
-        SELECT m.*, provider, model, system_digest, tools_digest, length, input_tokens, output_tokens
+        SELECT m.*, provider, model, system_digest, tools_digest, length, input_tokens
         FROM (
-            SELECT {_ROW}, content, api, wire, partial, call_id FROM visible_messages AS m
+            SELECT {_ROW}, content, api, partial, call_id FROM visible_messages AS m
             WHERE chat_id = :chat AND id > :cut AND (role != 'system' OR display_role = 'user')
-                AND NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id)
+                AND {_UNMARKED}
         ) AS m LEFT JOIN calls ON calls.id = call_id ORDER BY m.id
     """
     last_cut = """
@@ -136,19 +190,33 @@ def in_context(db: Connection, chat_id: int) -> list[Record]:
 
 
 def last_id(db: Connection, chat_id: int) -> int | None:
-    query = "SELECT id FROM visible_messages WHERE chat_id = ? AND kind != 'prompt' ORDER BY id DESC LIMIT 1"
+    query = f"""
+        SELECT id FROM visible_messages WHERE chat_id = ? AND {NOT_BACKGROUND} ORDER BY id DESC LIMIT 1
+    """
     found = db.execute(query, (chat_id,)).fetchone()
     return found[0] if found else None
 
 
-def last_shown(db: Connection, chat_id: int) -> Moment | None:
-    """The time of the last stamped message that the model is still shown."""
+def last_stamp(db: Connection, chat_id: int) -> Moment | None:
+    """Returns the time of a chat's last stamped message, of those that the model is still shown."""
     query = f"""
-        SELECT {_ROW} FROM visible_messages AS m WHERE chat_id = ? AND 'user' IN (role, display_role)
-        AND NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark != 'cut') ORDER BY id DESC
+        SELECT created_at, timezone, utc_offset, abbreviation, elapsed FROM visible_messages AS m
+        WHERE chat_id = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY id DESC LIMIT 1
     """
-    with closing(db.execute(query, (chat_id,))) as records:
-        return next(filter(None, (row_of(record).shown for record in records)), None)
+    found = db.execute(query, (chat_id,)).fetchone()
+    return Moment(*found) if found else None
+
+
+def last_stamp_before(db: Connection, row_id: int) -> Moment | None:
+    """Returns the time of the last stamp in the conversation that leads up to a message."""
+    query = """
+        WITH RECURSIVE line (id) AS (
+            SELECT ? UNION SELECT parent_id FROM messages JOIN line USING (id) WHERE stamp_on IS NULL
+        ) SELECT created_at, timezone, utc_offset, abbreviation, elapsed FROM line JOIN messages USING (id)
+        WHERE stamp_on IS NOT NULL
+    """
+    found = db.execute(query, (row_id,)).fetchone()
+    return Moment(*found) if found else None
 
 
 def mark(db: Connection, ids: Iterable[int], why: str) -> None:

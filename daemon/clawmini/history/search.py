@@ -4,8 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from clawmini.history.database import Connection, give_way, transaction
-from clawmini.history.kinds import NOT_BACKGROUND
+from clawmini.history.database import NOT_BACKGROUND, Connection, give_way, transaction
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
 _WORDS = "CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content ELSE words(content) END"

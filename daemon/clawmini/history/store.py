@@ -15,12 +15,10 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from clawmini.errors import ClawminiError
-from clawmini.history import calls, database, importing, runs
+from clawmini.history import calls, database, importing, runs, schema
 from clawmini.history.database import Connection
-from clawmini.history.layouts import Layouts
 from clawmini.history.syncing import Syncer
 from clawmini.history.upkeep import Upkeep
-from clawmini.recent import Recent
 
 T = TypeVar("T")
 _RETRY_SECONDS = 0.001
@@ -34,7 +32,7 @@ _PRAGMAS = (
 
 class _Write(Struct, eq=False):
     work: Callable[[Connection], Any]
-    rehearsal: bool
+    dry_run: bool
     asked_at: float
     over: asyncio.Future[None]
     result: Any = None
@@ -50,7 +48,7 @@ def _cancel_at_next_wait() -> None:
 class Store:
     def __init__(self, path: str) -> None:
         self.path = path
-        with database.opened(path, write=True) as db:
+        with schema.opened(path, write=True) as db:
             importing.clear_abandoned(db, path)
             with database.transaction(db):
                 calls.interrupt_running(db)
@@ -58,9 +56,7 @@ class Store:
             self.db = database.connect(path, write=True, wait=0)
             for pragma in _PRAGMAS:
                 self.db.execute(f"PRAGMA {pragma}")
-        self.layouts = Layouts(self.db)
-        # What these hold about a write is wrong once it has failed.
-        self.caches: list[Recent[Any, Any]] = [self.layouts.cache]
+        self.on_rollback: Callable[[], object] = lambda: None  # for those who cache what they wrote
         self._inode = os.stat(path).st_ino
         self._writes: list[_Write] = []
         self._committed = asyncio.Event()
@@ -68,12 +64,13 @@ class Store:
         self._upkeep = Upkeep(path)
 
     def close(self) -> None:
+        self._commit_waiting()
         self._syncer.close()
         self._upkeep.stop()
         self.db.close()
 
     def is_in_place(self) -> bool:
-        """SQLite goes on writing to a file that was deleted or replaced."""
+        """Tells whether the file is still there. SQLite goes on writing to one that was deleted."""
         try:
             return os.stat(self.path).st_ino == self._inode and not self._syncer.file_is_deleted()
         except OSError:
@@ -85,21 +82,24 @@ class Store:
         except sqlite3.Error as error:
             raise database.explain(self.path, error) from None
 
-    async def write(self, work: Callable[[Connection], T], *, rehearsal: bool = False) -> T:
+    async def write(
+        self, work: Callable[[Connection], T], *, dry_run: bool = False, certain: bool = False
+    ) -> T:
         """Commits all of `work` or none. That survives a kill at once, and a power cut after `sync`.
 
-        A rehearsal is taken back. Cancelling stops only a write that waits for another program's lock:
-        any other is done, and its caller is cancelled at its next wait.
+        A dry run is taken back. Cancelling stops only a write that waits for another program's lock, and
+        not a `certain` one. Any other is done, and its caller is cancelled at its next wait.
         """
         loop = asyncio.get_running_loop()
         if not self._writes:
             loop.call_soon(self._commit_waiting)
-        self._writes.append(write := _Write(work, rehearsal, time.monotonic(), loop.create_future()))
+        self._writes.append(write := _Write(work, dry_run, time.monotonic(), loop.create_future()))
         try:
             await write.over
         except asyncio.CancelledError:
             if write in self._writes:
-                self._writes.remove(write)
+                if not certain:
+                    self._writes.remove(write)
                 raise
             _cancel_at_next_wait()
         if isinstance(write.error, sqlite3.Error):
@@ -110,7 +110,7 @@ class Store:
         return result
 
     def sync(self) -> Awaitable[None]:
-        """Is over when all that was committed is on the disk."""
+        """Waits until all that was committed is on the disk."""
         return self._syncer.sync()
 
     async def next_commit(self) -> None:
@@ -126,7 +126,7 @@ class Store:
             if isinstance(error, sqlite3.Error) and database.error_code(error) == sqlite3.SQLITE_BUSY:
                 writes = self._put_off(writes)
             else:
-                self._forget()
+                self.on_rollback()
             for write in writes:
                 write.error = write.error or error
         for write in writes:
@@ -155,20 +155,16 @@ class Store:
             if not db.in_transaction:  # after some errors, SQLite has taken back everyone's work
                 raise
             write.error = error
-            self._forget()
-        if write.error or write.rehearsal:
+        if write.error or write.dry_run:
+            self.on_rollback()
             db.execute("ROLLBACK" if alone else "ROLLBACK TO write")
         if not alone:
             db.execute("RELEASE write")
 
     def _put_off(self, writes: list[_Write]) -> list[_Write]:
-        """Another connection has the lock. Returns the writes that have waited too long for it."""
+        """Tries writes again later, as another program has the lock. Returns those that waited too long."""
         too_early = time.monotonic() - database.LOCK_WAIT_SECONDS
         self._writes = [write for write in writes if write.asked_at > too_early]
         if self._writes:
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._commit_waiting)
         return [write for write in writes if write.asked_at <= too_early]
-
-    def _forget(self) -> None:
-        for cache in self.caches:
-            cache.clear()

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from clawmini.chats.desk import Arrival, Desk
+from clawmini.chats.service import ChatService, Submission
 from clawmini.chats.tools import spell_out
 from clawmini.errors import ClawminiError
 from clawmini.history import reminders
@@ -38,13 +38,13 @@ class ReminderDispatcher:
         self,
         settings: LiveSettings,
         store: Store,
-        desk: Desk,
+        service: ChatService,
         clock: Clock,
         scheduler: AsyncIOScheduler,
         tasks: Tasks,
         notifier: Notifier,
     ) -> None:
-        self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
+        self._settings, self._store, self._service, self._clock = settings, store, service, clock
         self._scheduler, self._tasks, self._notifier = scheduler, tasks, notifier
         self._notified: set[int] = set()  # a delivery that cannot be stored is tried again
 
@@ -74,7 +74,7 @@ class ReminderDispatcher:
                 self._tasks.busy.add(result.id)
             return taken
 
-        arrival = Arrival(
+        submission = Submission(
             reminder.chat, self._text_of(reminder), reminder.kind, depth=reminder.depth, claim=claim
         )
         if (
@@ -83,13 +83,13 @@ class ReminderDispatcher:
             self._notified.add(reminder.id)
             self._notifier.notify(f"Reminder in {reminder.chat}", reminder.text)
         if reminder.kind == "message":  # a person's, which was waiting its turn when the daemon died
-            arrival.at = datetime.fromisoformat(reminder.due_at)
+            submission.at = datetime.fromisoformat(reminder.due_at)
         try:
             try:
-                outcome = await self._desk.say(arrival)
+                outcome = await self._service.say(submission)
                 text = outcome.text if outcome else ""
             except ClawminiError as error:
-                if not arrival.stored:
+                if not submission.stored:
                     raise
                 log.warning("reminder %d was delivered, but the model did not answer", reminder.id)
                 text = f"It failed: {error}"

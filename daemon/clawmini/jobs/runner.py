@@ -11,9 +11,9 @@ from functools import partial
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from clawmini.chats.desk import Arrival, Desk
-from clawmini.chats.screen import Tell
+from clawmini.chats.service import ChatService, Submission
 from clawmini.chats.tools import spell_out
+from clawmini.chats.turn import Tell
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history import runs
 from clawmini.history.database import Connection
@@ -48,8 +48,8 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class Runner:
-    def __init__(self, settings: LiveSettings, store: Store, desk: Desk, clock: Clock) -> None:
-        self._settings, self._store, self._desk, self._clock = settings, store, desk, clock
+    def __init__(self, settings: LiveSettings, store: Store, service: ChatService, clock: Clock) -> None:
+        self._settings, self._store, self._service, self._clock = settings, store, service, clock
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         self._planned: tuple[dict[str, Job], Zone] | None = None
         self._tasks = Tasks()
@@ -57,10 +57,10 @@ class Runner:
         self._notifier = Notifier(settings, self._tasks)
         self._failing: set[str] = set()  # jobs whose failure was notified, and that have not run well since
         self.reminders = ReminderDispatcher(
-            settings, store, desk, clock, self._scheduler, self._tasks, self._notifier
+            settings, store, service, clock, self._scheduler, self._tasks, self._notifier
         )
         self._scheduler.start()
-        desk.after_turn = self.reminders.dispatch
+        service.after_turn = self.reminders.dispatch
 
     async def refresh(self) -> None:
         """Reschedules after a change of the settings or the zone, or a jump of the clock."""
@@ -90,7 +90,7 @@ class Runner:
         try:
             now = iso(self._clock())
             run_id = await self._store.write(lambda db: runs.start(db, name, None, now, "running"))
-            await self._run(Arrival(known[name].chat, known[name].message, "job", tell=tell), run_id or 0)
+            await self._run(Submission(known[name].chat, known[name].message, "job", tell=tell), run_id or 0)
         finally:
             self._tasks.busy.discard(name)
 
@@ -123,7 +123,7 @@ class Runner:
         if job.cron and self._clock() - due > _NOTICEABLY_LATE:  # an interval has no time of its own
             text += f"\n\n(This was due {due_in_words(due, settings)}.)"
         try:
-            reply = await self._run(Arrival(job.chat, text, "job"), run_id)
+            reply = await self._run(Submission(job.chat, text, "job"), run_id)
         except ClawminiError as error:
             log.warning("job %r failed; `clawmini jobs` says why", name)
             if name not in self._failing:
@@ -148,11 +148,11 @@ class Runner:
             runs.end(db, run_id, "missed", why)
         return (run_id, owed.due) if run_id and not owed.missed else None
 
-    async def _run(self, message: Arrival, run_id: int) -> str:
+    async def _run(self, message: Submission, run_id: int) -> str:
         """Sends a job's message and records the outcome. Returns the reply, unless that is a quiet one."""
         outcome, error = "interrupted", None
         try:
-            result = await self._desk.say(message)
+            result = await self._service.say(message)
             outcome = "quiet" if result and result.quiet else "ok"
             return result.text if result and not result.quiet else ""
         except ClawminiError as failure:

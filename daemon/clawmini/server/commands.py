@@ -7,21 +7,20 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from clawmini.chats.desk import Arrival, Desk
-from clawmini.chats.screen import Tell
+from clawmini.chats.service import ChatService, Submission
 from clawmini.chats.tools import reminder_time, spell_out
+from clawmini.chats.turn import Backend, Tell
 from clawmini.errors import ClawminiError
+from clawmini.formats.spans import dumps, loads
 from clawmini.history import reminders
 from clawmini.history.reminders import Reminder
 from clawmini.jobs.runner import Runner
 from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
-from clawmini.providers.road import Road
 from clawmini.server.http import json_response, read_body
 from clawmini.server.routes import Handler
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.zones import zone_for
 from clawmini.times import iso
-from clawmini.wire.spans import dumps, loads
 
 T = TypeVar("T")
 
@@ -43,8 +42,10 @@ class _Run(msgspec.Struct):
 
 
 class Commands:
-    def __init__(self, settings: LiveSettings, road: Road, desk: Desk, runner: Runner) -> None:
-        self._settings, self._road, self._desk, self._runner = settings, road, desk, runner
+    def __init__(
+        self, settings: LiveSettings, backend: Backend, service: ChatService, runner: Runner
+    ) -> None:
+        self._settings, self._backend, self._service, self._runner = settings, backend, service, runner
 
     def routes(self) -> dict[tuple[str, str], Handler]:
         return {
@@ -57,7 +58,7 @@ class Commands:
         asked = await _read(request, _Send)
         return await _stream(
             request,
-            lambda tell: self._desk.say(Arrival(asked.chat, asked.text, model=asked.model, tell=tell)),
+            lambda tell: self._service.say(Submission(asked.chat, asked.text, model=asked.model, tell=tell)),
         )
 
     async def _run(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -67,10 +68,10 @@ class Commands:
     async def _remind(self, request: web.BaseRequest) -> web.StreamResponse:
         asked = await _read(request, _Remind)
         zone = zone_for(self._settings.current().timezone)
-        due = reminder_time(asked.when, self._road.clock(), zone)
+        due = reminder_time(asked.when, self._backend.clock(), zone)
         reminder = Reminder("reminder", check_chat_name(asked.chat), iso(due), check_text(asked.text))
-        reminder = await self._road.store.write(lambda db: reminders.add(db, reminder))
-        await self._road.store.sync()
+        reminder = await self._backend.store.write(lambda db: reminders.add(db, reminder))
+        await self._backend.store.sync()
         self._runner.reminders.dispatch()
         return json_response({"id": reminder.id, "due": spell_out(due, zone)})
 

@@ -14,12 +14,13 @@ import uvloop
 from aiohttp import web
 
 from clawmini import __version__
-from clawmini.chats.desk import Desk
+from clawmini.chats.service import ChatService
+from clawmini.chats.turn import Backend
+from clawmini.core.core import Core
 from clawmini.errors import ClawminiError
-from clawmini.gateway.relay import Gateway
+from clawmini.gateway import Gateway
 from clawmini.history.store import Store
 from clawmini.jobs.runner import Runner
-from clawmini.providers.road import Road
 from clawmini.server import pidfile, port
 from clawmini.server.commands import Commands
 from clawmini.server.log import logging_to
@@ -28,6 +29,7 @@ from clawmini.server.routes import Routes
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.watcher import Watcher
 from clawmini.times import Clock, system_clock
+from clawmini.upstream.client import ProviderClient
 from clawmini.workspace import Workspace, read_file, write_file
 
 log = logging.getLogger(__name__)
@@ -71,14 +73,16 @@ class Daemon:
             write_file(workspace.daemon_tz, variable)
         self._settings = settings = LiveSettings(workspace)
         self._store = store = stack.enter_context(contextlib.closing(Store(workspace.database)))
-        road = Road(store, self._clock)
-        stack.push_async_callback(road.close)
-        desk = Desk(workspace, settings, road)
-        stack.push_async_callback(desk.close)
-        self._runner = Runner(settings, store, desk, self._clock)
+        backend = Backend(store, Core(store.db), ProviderClient(), self._clock)
+        store.on_rollback = backend.core.forget
+        stack.push_async_callback(backend.client.close)
+        service = ChatService(workspace, settings, backend)
+        stack.push_async_callback(service.close)
+        self._runner = Runner(settings, store, service, self._clock)
         stack.push_async_callback(self._runner.close)
-        own = Commands(settings, road, desk, self._runner).routes() | Page(settings, store).routes()
-        self.routes = Routes(workspace.token(), settings, Gateway(road), own)
+        own = Commands(settings, backend, service, self._runner).routes() | Page(settings, store).routes()
+        self.gateway = Gateway(*backend)
+        self.routes = Routes(workspace.token(), settings, self.gateway, own)
         server = web.Server(self.routes, handler_cancellation=True, access_log=None, max_field_size=65_536)
         self._http = web.ServerRunner(server, shutdown_timeout=GRACE_SECONDS / 2)  # it waits twice
         await self._http.setup()

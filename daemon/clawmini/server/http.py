@@ -7,8 +7,8 @@ from aiohttp.http import HttpProcessingError
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
-from clawmini.providers.transport import Answer
-from clawmini.wire.spans import dumps
+from clawmini.formats.spans import dumps
+from clawmini.upstream.client import Incoming
 
 # These describe one hop. Bodies are decompressed on the way through, in both directions.
 _NOT_PASSED_ON = frozenset((
@@ -42,20 +42,20 @@ def json_response(value: object, status: int = 200) -> web.Response:
     return web.Response(body=dumps(value), status=status, content_type="application/json")
 
 
-class ClientOutlet:
-    """Hands a provider's answer to a client."""
+class ClientSink:
+    """Hands a provider's response to a client."""
 
     def __init__(self, request: web.BaseRequest) -> None:
         self.response = web.StreamResponse()
         self._request = request
 
-    async def whole(self, answer: Answer, body: bytes) -> None:
+    async def whole(self, incoming: Incoming, body: bytes) -> None:
         self.response = web.Response(
-            body=body, status=answer.status, headers=list(end_to_end(answer.headers))
+            body=body, status=incoming.status, headers=list(end_to_end(incoming.headers))
         )
 
-    async def start(self, answer: Answer) -> None:
-        self.response = web.StreamResponse(status=answer.status, headers=list(end_to_end(answer.headers)))
+    async def start(self, incoming: Incoming) -> None:
+        self.response = web.StreamResponse(status=incoming.status, headers=list(end_to_end(incoming.headers)))
         await self.response.prepare(self._request)
 
     async def write(self, chunk: bytes) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from itertools import islice
@@ -11,18 +12,16 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from clawmini.core.replay import Sent, replay
 from clawmini.errors import ClawminiError
-from clawmini.gateway.clients import habits_of
-from clawmini.history import browse, calls, chats, database, stats
+from clawmini.formats.message import Json, Part
+from clawmini.history import browse, chats, schema, stats
 from clawmini.history.database import Connection, Record
 from clawmini.history.store import Store
-from clawmini.providers.replay import replay
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
 from clawmini.settings.live import LiveSettings
 from clawmini.stamps.rules import strip_stamp
-from clawmini.wire.entry import Habits
-from clawmini.wire.message import Json
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -69,7 +68,7 @@ class Page:
         self, read: Callable[[Connection, Query], object], request: web.BaseRequest
     ) -> web.Response:
         def work() -> web.Response:
-            with database.opened(self._store.path) as db:
+            with schema.opened(self._store.path) as db:
                 return json_response(read(db, request.query))
 
         response = await asyncio.to_thread(work)
@@ -131,11 +130,26 @@ class Page:
         chat_id = chats.find(db, query.get("chat", ""))
         return [dict(call) for call in stats.recent_calls(db, chat_id, 60)] if chat_id else []
 
-    def _seen(self, db: Connection, query: Query) -> list[Json]:
-        call_id = _number(query, "call") or 0
-        client = calls.client_of(db, call_id)
-        habits = habits_of(client) if client else Habits()
-        return [message._asdict() for message in replay(db, call_id, habits)]
+    def _seen(self, db: Connection, query: Query) -> Json:
+        sent, is_exact = replay(db, _number(query, "call") or 0)
+        return {"messages": list(map(_show_sent, sent)), "exact": is_exact}
+
+
+def _show_sent(sent: Sent) -> Json:
+    """Describes a message as the provider got it: its JSON, and its text with the stamps set apart."""
+    text = "\n\n".join(filter(None, map(_spell, sent.message.parts)))
+    pieces = re.split(f"({'|'.join(map(re.escape, sent.stamps))})", text) if sent.stamps else [text]
+    return {
+        "role": "tools" if sent.kind == "tools" else sent.message.role,
+        "json": sent.json.decode(),
+        "pieces": [("stamp" if at % 2 else "text", piece) for at, piece in enumerate(pieces) if piece],
+    }
+
+
+def _spell(part: Part) -> str:
+    if part.kind == "call":
+        return f"{part.name}({part.text})"
+    return part.text if part.kind in ("text", "result") else f"[{part.name or part.kind}]"
 
 
 async def _file(file: Path, _: web.BaseRequest) -> web.Response:

@@ -1,22 +1,26 @@
 """Routes each request, after the access checks.
 
-/TOKEN/PROVIDER/...   the gateway
-/TOKEN/-/NAME         commands, and what the page reads
-/TOKEN/               the page
+/TOKEN/PROVIDER/...          the gateway
+/TOKEN/PROVIDER@CLIENT/...   the same, for one client; other programs' requests pass untouched
+/TOKEN/-/NAME                commands, and what the page reads
+/TOKEN/                      the page
 """
 
+import hmac
 import logging
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 
 from aiohttp import web
 
 from clawmini.errors import ClawminiError
-from clawmini.gateway.relay import Gateway, endpoint_of
-from clawmini.providers.transport import Outgoing
-from clawmini.server import guard
-from clawmini.server.http import ClientOutlet, end_to_end, json_response, read_body
+from clawmini.formats import DEFAULT, endpoint_of
+from clawmini.gateway import Gateway
+from clawmini.server.http import ClientSink, end_to_end, json_response, read_body
 from clawmini.settings.live import LiveSettings
-from clawmini.wire import CHAT
+from clawmini.settings.values import is_loopback
+from clawmini.upstream.client import Outgoing
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ class Routes:
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         token, _, rest = request.raw_path.removeprefix("/").partition("/")
         try:
-            guard.check(request.headers, token, self._token)
+            _check_access(request.headers, token, self._token)
             if "websocket" in request.headers.get("Upgrade", "").lower():
                 raise ClawminiError("the gateway speaks plain HTTP, not WebSocket", 426)
             path = rest.partition("?")[0]
@@ -56,18 +60,38 @@ class Routes:
 
     async def _relay(self, request: web.BaseRequest, name: str, rest: str) -> web.StreamResponse:
         settings = self._settings.current()
-        provider = settings.provider(name)
+        provider_name, _, only = name.partition("@")
+        provider = settings.provider(provider_name)
         headers = [pair for pair in end_to_end(request.headers) if self._token not in pair[1]]
         outgoing = Outgoing(provider, request.method, rest[len(name) :], headers, await read_body(request))
-        outlet = ClientOutlet(request)
-        await self._gateway.relay(outgoing, request.headers, settings, outlet)
-        return outlet.response
+        sink = ClientSink(request)
+        await self._gateway.relay(outgoing, request.headers, only, settings, sink)
+        return sink.response
+
+
+@lru_cache(maxsize=16)
+def _names_this_machine(host: str) -> bool:
+    """Checks the Host header, which gives away a site that points its own name at 127.0.0.1."""
+    return is_loopback(re.sub(r":[0-9]+\Z", "", host.lower()).strip("[]"))
+
+
+def _check_access(headers: Mapping[str, str], given_token: str, token: str) -> None:
+    """Lets in only a program on this machine that has the workspace's token, and no other site's page."""
+    host = headers.get("Host", "")
+    if not _names_this_machine(host):
+        raise ClawminiError("the Host header must name this machine, as 127.0.0.1 or localhost", 403)
+    if headers.get("Origin", f"http://{host}") != f"http://{host}":
+        raise ClawminiError("another site's page cannot use this daemon", 403)
+    if not (given_token.isascii() and hmac.compare_digest(given_token, token)):
+        raise ClawminiError(
+            "the URL lacks this workspace's token; `clawmini url PROVIDER` prints the right one", 401
+        )
 
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:
     """Returns an error in the wire format that was called, so that its SDK shows the message."""
     if request.writer.output_size and request.transport:
         request.transport.close()  # the answer has begun, and must not look whole
-    endpoint = endpoint_of(request.raw_path)
+    endpoint = endpoint_of(request.method, request.raw_path)
     message = str(error) if "/-/" in request.raw_path else f"clawmini: {error}"
-    return json_response((endpoint.wire if endpoint else CHAT).error(error.status, message), error.status)
+    return json_response((endpoint.wire if endpoint else DEFAULT).error(error.status, message), error.status)

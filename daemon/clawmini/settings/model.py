@@ -15,6 +15,7 @@ from clawmini.names import DEFAULT_CHAT, check_chat_name, check_text
 from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_name
 from clawmini.stamps.style import NAMED, OFF, style_named
+from clawmini.typed_times import parse_duration
 
 T = TypeVar("T")
 
@@ -48,6 +49,14 @@ def _style_setting(value: object) -> object:
     if not isinstance(value, str):
         raise ValueError("use true, false or a string")
     return style_named(str(word) if word in NAMED else value).name
+
+
+def _interval_setting(value: object) -> object:
+    if value is False or _word(value) in ("false", OFF):
+        return False
+    if not isinstance(value, str) or parse_duration(value) is None:
+        raise ValueError('give a duration such as "5m", or false')
+    return value.strip()
 
 
 def _base_url(url: str) -> str:
@@ -150,6 +159,8 @@ class SettingsFile(BaseSettings, _Section):
         default=True, examples=[False, "weekday", "reminder", "[{time} {elapsed}] "]
     )
     """How the model is told each message's time: true, false, "weekday", "reminder" or a template."""
+    tool_stamp_interval: Annotated[Literal[False] | str, BeforeValidator(_interval_setting)] = "5m"
+    """A tool's result gets a stamp once this long has passed since the last one. false turns that off."""
     timezone: Annotated[str, AfterValidator(_checked(zone_name))] | None = None
     """A zone such as "America/New_York". Left out, it follows the system's."""
     model: Annotated[str, AfterValidator(str.strip)] = "echo"

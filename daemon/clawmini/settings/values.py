@@ -6,6 +6,7 @@ the type checker imports it: pydantic takes longer to import than a whole comman
 
 import ipaddress
 import re
+from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -100,6 +101,14 @@ class Settings(SettingsFile):
             if name in PREDEFINED and name not in _REDEFINABLE:
                 raise ClawminiError(f'providers: "{name}" is predefined; give your provider another name')
             self.providers[name] = Provider(name, **_attributes(given))
+
+    @cached_property
+    def tool_stamp_seconds(self) -> float | None:
+        """How long a tool loop may go without a stamp. None if it gets none."""
+        from clawmini.typed_times import parse_duration
+
+        interval = parse_duration(str(self.tool_stamp_interval)) if self.timestamp_prefix else None
+        return None if interval is None else interval.total_seconds()
 
     def provider(self, name: str) -> Provider:
         found = self.providers.get(name.lower())

@@ -32,18 +32,8 @@ _DATE = re.compile(
 )
 
 
-def time_to_show(
-    role: str, display_role: str | None, text: str, attachments: int, moment: Moment | None
-) -> Moment | None:
-    """Returns the moment that a stored row is stamped with, or None if it gets no stamp in any style."""
-    if moment is None or "user" not in (role, display_role):
-        return None
-    if not text or text.isspace():
-        return moment if attachments else None
-    return None if _tells_its_time(text, moment) else moment
-
-
-def _tells_its_time(text: str, moment: Moment) -> bool:
+def tells_its_time(text: str, moment: Moment) -> bool:
+    """Tells whether a message that arrived at `moment` already says when that was."""
     opening = text[:_ENDS].lstrip()
     if _ENVELOPE.match(opening):
         return True

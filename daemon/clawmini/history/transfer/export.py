@@ -10,11 +10,14 @@ from clawmini.history.transfer import FORMAT
 
 
 def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
-    """Everything, or one chat with the messages that it took over from others."""
+    """Yields everything, or one chat with the messages that it took over from others."""
     db.execute("BEGIN")
     yield _line("clawmini", {"format": FORMAT})
     scope = "1" if chat_id is None else f"chats.id = {chat_id:d}"
-    chats = f"SELECT name, client, session, active_at FROM chats WHERE {scope} AND active_at IS NOT NULL"
+    chats = f"""
+        SELECT name, client, session, project, parent_session, active_at FROM chats
+        WHERE {scope} AND active_at IS NOT NULL
+    """
     for chat in db.execute(chats):
         yield _line("chat", dict(chat))
 

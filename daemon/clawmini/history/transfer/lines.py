@@ -11,7 +11,6 @@ Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Flag = Literal[0, 1]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
 Name = Annotated[str, Meta(min_length=1, max_length=500)]
-Api = Literal["openai-chat", "openai-responses", "anthropic"]
 
 
 class _Line(Struct, tag_field="type", kw_only=True, forbid_unknown_fields=True):
@@ -27,6 +26,8 @@ class ChatLine(_Line, tag="chat"):
     active_at: Time
     client: str | None = None
     session: str | None = None
+    project: str | None = None
+    parent_session: str | None = None
 
 
 class MessageLine(_Line, tag="message", kw_only=True):
@@ -35,7 +36,7 @@ class MessageLine(_Line, tag="message", kw_only=True):
     uid: Name
     parent_id: Id | None = None
     call_id: Id | None = None
-    kind: Literal["message", "job", "reminder", "chat", "task", "result", "context", "prompt", "log"]
+    kind: Literal["message", "job", "reminder", "chat", "task", "result", "context", "prompt", "tools", "log"]
     role: Literal["user", "assistant", "system", "tool"]
     display_role: str | None = None
     created_at: Time | None = None
@@ -49,9 +50,11 @@ class MessageLine(_Line, tag="message", kw_only=True):
     partial: Flag = 0
     key: Digest | None = None
     chain: Digest | None = None
-    item_id: str | None = None
+    evidence: str | None = None
+    stamp_on: str | None = None
+    date_line: Annotated[str, Meta(pattern=r"^[0-9]{1,9} [0-9]{1,9}\Z")] | None = None
     attachments: Count = 0
-    api: Api | None = None
+    api: str | None = None
     tool_calls: str | None = None
     content: str
     wire: str | None = None
@@ -64,17 +67,18 @@ class CallLine(_Line, tag="call", kw_only=True):
     uid: Name
     provider: str
     model: str
-    api: Api
+    api: str
     style: str
     undated: Flag
     side: Flag
     started_at: Time
-    outcome: Literal["ok", "failed", "cut", "cancelled", "interrupted"]
+    outcome: Literal["ok", "failed", "cut", "cancelled", "interrupted", "pending"]
     status: Count | None = None
     first_token_ms: float | None = None
     duration_ms: float | None = None
     input_tokens: Count | None = None
     cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
     output_tokens: Count | None = None
     cache_break: str | None = None
     response_id: str | None = None
@@ -88,7 +92,8 @@ class CallLine(_Line, tag="call", kw_only=True):
     messages_digest: Digest
     error: str | None = None
     layout: str
+    versions: Annotated[str, Meta(pattern=r"^[0-9a-f]*\Z")] | None = None
 
 
 Line = Header | ChatLine | MessageLine | CallLine
-DIGESTS = ("key", "chain", "request_digest", "system_digest", "tools_digest", "messages_digest")
+IN_HEX = ("key", "chain", "versions", "request_digest", "system_digest", "tools_digest", "messages_digest")

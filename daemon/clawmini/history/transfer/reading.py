@@ -9,13 +9,16 @@ import msgspec
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
+from clawmini.formats import FORMATS
+from clawmini.formats.spans import check_depth, loads
+from clawmini.history import format1
 from clawmini.history.layouts import runs_of
+from clawmini.history.threads import read_versions
 from clawmini.history.transfer import FORMAT
 from clawmini.history.transfer.lines import CallLine, Header, Line, MessageLine
 from clawmini.history.transfer.typescript import TypeScriptChat
 from clawmini.stamps.style import style_named
-from clawmini.wire import FORMATS
-from clawmini.wire.spans import check_depth, loads
+from clawmini.times import iso
 
 LONGEST_LINE = 4 * limits.BODY_BYTES  # a message is there twice, and escaped
 _RUN = re.compile(r"@?[0-9]{1,15}\+[0-9]{1,6}")
@@ -29,7 +32,7 @@ class _ToolCall(msgspec.Struct):
 def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[tuple[int, Line]]:
     encoding = json.detect_encoding(file.peek(4)[:4])
     text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-    number, is_export = 1, None
+    number, is_export, is_format_1 = 1, None, False
     try:
         while line := text.readline(LONGEST_LINE):
             if len(line) == LONGEST_LINE:
@@ -42,8 +45,13 @@ def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[
                     raise ClawminiError("it is not a JSON object")
                 if is_export is None:
                     is_export = values.get("type") == "clawmini"
+                    is_format_1 = is_export and values.get("format") == 1
+                if is_format_1 and "item_id" in values:
+                    values["evidence"] = values.pop("item_id")
                 parsed: Line = msgspec.convert(values, Line) if is_export else typescript.read(values)
                 _check(parsed)
+                if is_format_1 and isinstance(parsed, MessageLine):
+                    _upgrade(parsed)
                 yield number, parsed
             number += 1
     except json.JSONDecodeError as error:
@@ -62,13 +70,28 @@ def bad_line(number: int, why: str) -> ClawminiError:
     return ClawminiError(f"line {number}: {why}; nothing was imported")
 
 
+def _upgrade(line: MessageLine) -> None:
+    """Adds to a message of format 1 what the migration of a database adds."""
+    if line.created_at and "user" in (line.role, line.display_role):
+        when = (iso(line.created_at), line.timezone or "", line.utc_offset or 0, line.abbreviation or "")
+        line.stamp_on = format1.stamp_on(line.content, line.attachments, line.api, line.wire, *when)
+    elif line.kind == "context":
+        line.date_line = format1.date_line(line.wire)
+    elif line.role == "assistant" and line.key:
+        line.evidence = format1.evidence(line.api, line.wire)
+
+
 def _check(line: Line) -> None:
-    """What would otherwise fail later, in a request or a view."""
+    """Refuses what would otherwise fail later, in a request or a view."""
     if isinstance(line, Header) and line.format > FORMAT:
         raise ClawminiError("this export was written by a newer clawmini")
     if isinstance(line, MessageLine | CallLine) and line.style is not None:
         style_named(line.style)
+    if isinstance(line, MessageLine | CallLine) and line.api not in (None, *FORMATS):
+        raise ClawminiError("api is not a format that clawmini knows")
     if isinstance(line, MessageLine):
+        if line.stamp_on and not line.created_at:
+            raise ClawminiError("a stamp needs created_at")
         when = (line.created_at, line.timezone, line.utc_offset, line.abbreviation, line.elapsed)
         if when.count(None) not in (0, len(when)):
             raise ClawminiError("created_at, timezone, utc_offset, abbreviation and elapsed go together")
@@ -81,6 +104,8 @@ def _check(line: Line) -> None:
                 raise ClawminiError("wire is not a list of items")
             FORMATS[line.api].parse(line.wire[1:-1].encode())
     if isinstance(line, CallLine):
+        if line.versions is not None:
+            read_versions(bytes.fromhex(line.versions))
         well_formed = all(map(_RUN.fullmatch, line.layout.split()))
         if not well_formed or sum(len(run) for _, run in runs_of(line.layout)) > limits.MESSAGES + 1:
             raise ClawminiError("layout is not a list of runs")

@@ -9,15 +9,15 @@ from msgspec.structs import astuple
 
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, importing, layouts, search
-from clawmini.history.database import Connection, transaction
-from clawmini.history.kinds import NOT_BACKGROUND
-from clawmini.history.transfer.lines import DIGESTS, CallLine, ChatLine, Line, MessageLine
+from clawmini.history.database import NOT_BACKGROUND, UNLISTED, Connection, transaction
+from clawmini.history.transfer.lines import IN_HEX, CallLine, ChatLine, Line, MessageLine
 from clawmini.history.transfer.reading import bad_line
 from clawmini.times import iso
 
 Progress = Callable[[str, int], None]
 
 _COLUMNS = {"messages": MessageLine.__struct_fields__, "calls": CallLine.__struct_fields__}
+_CHAT_DETAILS = ", ".join(ChatLine.__struct_fields__[2:])
 _REFERENCES = {
     "messages": {"parent_id": "messages", "call_id": "calls"},
     "calls": {"last_id": "messages", "reply_id": "messages", "base_id": "calls"},
@@ -41,6 +41,10 @@ def import_lines(
             if rename and db.execute("SELECT count(*) FROM new_chats").fetchone()[0] > 1:
                 raise ClawminiError("--chat names one chat, but the file holds several; nothing was imported")
             (added, known), (new_calls, _) = (_number(db, table) for table in _COLUMNS)
+            new_unlisted, known_unlisted = db.execute(f"""
+                SELECT count(*) - count(known), count(known) FROM new_messages JOIN messages_uids USING (uid)
+                WHERE kind IN {UNLISTED} AND id = first
+            """).fetchone()
         db.execute("PRAGMA synchronous = NORMAL")
         with transaction(db):
             message_ids, call_ids = importing.take_ids(db, added, new_calls)
@@ -54,12 +58,12 @@ def import_lines(
                 ) WHERE id IN (SELECT id FROM new_chats)
             """)
             importing.show(db)
-    return Imported(added, known, renamed)
+    return Imported(added - new_unlisted, known - known_unlisted, renamed)
 
 
 def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress) -> None:
     db.execute(
-        "CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, client, session, id INTEGER UNIQUE)"
+        f"CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, {_CHAT_DETAILS}, id INTEGER UNIQUE)"
     )
     for table, columns in _COLUMNS.items():
         rest = ", ".join(columns[1:])
@@ -67,8 +71,8 @@ def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress
     for number, line in lines:
         try:
             if isinstance(line, ChatLine):
-                values = (line.name, iso(line.active_at), line.client, line.session)
-                db.execute("INSERT OR REPLACE INTO new_chats VALUES (?, ?, ?, ?, NULL)", values)
+                values = (line.name, iso(line.active_at), *astuple(line)[2:])
+                db.execute("INSERT OR REPLACE INTO new_chats VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
             elif isinstance(line, MessageLine | CallLine):
                 _stage_row(db, number, line)
         except (UnicodeError, OverflowError):
@@ -142,7 +146,7 @@ def _number(db: Connection, table: str) -> tuple[int, int]:
 
 
 def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
-    """Only for chats that get something. A new one stays hidden until it is given its time.
+    """Finds or makes each chat that gets something. A new one stays hidden until it is given its time.
 
     Two conversations are never mixed: a chat is added to only if it holds the start of this one.
     """
@@ -152,8 +156,8 @@ def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
         WHERE new.id BETWEEN :first AND :last AND new.chat = :name AND new.{NOT_BACKGROUND}
             AND (chats.name = :wanted OR instr(chats.name, :wanted || '-imported') = 1) LIMIT 1
     """
-    query = """
-        SELECT name, client, session, first, last FROM new_chats
+    query = f"""
+        SELECT name, {_CHAT_DETAILS}, first, last FROM new_chats
         LEFT JOIN (
             SELECT chat AS name, min(id) AS first, max(id) AS last FROM new_messages GROUP BY chat
         ) USING (name)
@@ -170,7 +174,7 @@ def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
             found := db.execute(earlier, dict(chat) | {"wanted": wanted}).fetchone()
         ):
             name = renamed[wanted] = chats.free_name(db, f"{wanted}-imported")
-        chat_id = found[0] if found else chats.create(db, name, chat["client"], chat["session"])
+        chat_id = found[0] if found else chats.create(db, name, *chat[1:-2])
         db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, chat["name"]))
     return renamed
 
@@ -199,7 +203,7 @@ class _Copier:
 
     def _copy(self, table: str, first: int, last: int) -> None:
         values = {column: f"new.{column}" for column in _COLUMNS[table] if column not in ("chat", "marks")}
-        values |= {column: f"from_hex(new.{column})" for column in DIGESTS if column in values}
+        values |= {column: f"from_hex(new.{column})" for column in IN_HEX if column in values}
         values |= {
             column: f"({self._renumbered(target)} WHERE other.id = new.{column})"
             for column, target in _REFERENCES[table].items()

@@ -7,11 +7,12 @@ from typing import Any, Literal
 from msgspec import Struct, convert
 
 from clawmini.errors import ClawminiError
+from clawmini.formats.message import Message
+from clawmini.formats.spans import dumps
 from clawmini.history.database import storable
+from clawmini.history.messages import stamp_place
 from clawmini.history.transfer.lines import MessageLine, Time
 from clawmini.stamps.moment import Moment, Zone
-from clawmini.stamps.rules import time_to_show
-from clawmini.wire.spans import dumps
 
 _ROLES: dict[str, Literal["user", "assistant"]] = {
     "user": "user",
@@ -40,7 +41,7 @@ class TypeScriptChat:
         self._zone = zone
         self._now = now
         self._count = 0
-        self._last_shown: Moment | None = None
+        self._last_stamp: Moment | None = None
 
     def read(self, values: dict[str, Any]) -> MessageLine:
         row = convert(values, _Row)
@@ -52,8 +53,10 @@ class TypeScriptChat:
         role: Literal["user", "assistant", "system"] = _ROLES.get(row.role) or "system"
         shown_as = _ROLES.get(row.display_role or "") if row.role == "system" else None
         directive: Literal["job", "chat"] = "job" if row.event == "cron" else "chat"
-        moment = Moment.of(row.timestamp, self._zone, self._last_shown) if row.timestamp else None
-        self._last_shown = time_to_show(role, shown_as, row.content, 0, moment) or self._last_shown
+        moment = Moment.of(row.timestamp, self._zone, self._last_stamp) if row.timestamp else None
+        said = Message.saying("user", storable(row.content))
+        stamp_on = stamp_place(said, moment) if moment and "user" in (role, shown_as) else None
+        self._last_stamp = moment if stamp_on else self._last_stamp
         identity = dumps([self.name, row.id or self._count, row.role, moment and moment.at, row.content])
         return MessageLine(
             id=self._count,
@@ -68,6 +71,7 @@ class TypeScriptChat:
             abbreviation=moment and moment.abbreviation,
             elapsed=moment and moment.elapsed,
             stored_at=self._now,
-            content=storable(row.content),
+            stamp_on=stamp_on,
+            content=said.text,
             wire=dumps([values]).decode(),
         )

@@ -84,8 +84,11 @@ function seenSwitch(article, call) {
     if (!on) return panel.remove();
     article.append((panel = element("dl", { class: "seen", tabindex: 0 })));
     const shown = panel;
-    for (const { role, pieces } of await get("seen", { call })) {
+    const { messages, exact } = await get("seen", { call });
+    if (!exact) shown.append(element("dt", {}, "An older clawmini recorded this call: each message shows as it first came"));
+    for (const { role, pieces, json } of messages) {
       const parts = pieces.map(([kind, text]) => (kind === "stamp" ? element("mark", {}, text) : text));
+      if (role === "tools") parts.push(fold("Definitions", JSON.stringify(JSON.parse(json).tools, null, 2)));
       shown.append(element("dt", {}, role), element("dd", {}, ...parts));
     }
     shown.scrollTop = shown.scrollHeight;

@@ -1,0 +1,158 @@
+"""Takes every message for the daemon's own chats, whoever sends it.
+
+Turns in one chat run in order, and different chats run side by side.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from weakref import WeakValueDictionary
+
+from clawmini.chats.assembly import Setup
+from clawmini.chats.tools import Toolbox
+from clawmini.chats.turn import Backend, Outcome, Tell, Turn, add_message
+from clawmini.errors import ClawminiError
+from clawmini.formats.message import Message
+from clawmini.history import chats, messages, reminders
+from clawmini.history.database import Connection
+from clawmini.history.messages import Row
+from clawmini.history.reminders import Reminder
+from clawmini.names import check_chat_name, check_text
+from clawmini.settings.keys import key_for
+from clawmini.settings.live import LiveSettings
+from clawmini.settings.zones import zone_for
+from clawmini.stamps.moment import Moment, Zone
+from clawmini.stamps.style import OFF
+from clawmini.times import iso
+from clawmini.workspace import Workspace
+
+
+@dataclass(eq=False)
+class Submission:
+    """A message for one of the daemon's own chats."""
+
+    chat: str
+    text: str
+    kind: str = "message"
+    model: str | None = None
+    depth: int = 0
+    tell: Tell = lambda kind, text: None
+    claim: Callable[[Connection], bool] = lambda db: True
+    """Runs in the transaction that stores the message. If it gives False, nothing happens."""
+    at: datetime | None = None  # when it came, if that is not now
+    stored: bool = False
+    given_up: bool = False
+
+
+def _park(submission: Submission, at: datetime, db: Connection) -> None:
+    """Keeps a message where a kill spares it, since its row must come after the reply under way."""
+    parked = reminders.add(db, Reminder("message", submission.chat, iso(at), submission.text))
+    submission.claim = lambda db: reminders.take(db, parked.id)
+
+
+class ChatService:
+    def __init__(self, workspace: Workspace, settings: LiveSettings, backend: Backend) -> None:
+        self.after_turn: Callable[[], object] = lambda: None
+        self._workspace, self._settings, self._backend = workspace, settings, backend
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: dict[Submission, asyncio.Task[Outcome | None]] = {}
+        self._toolless: set[tuple[str, str]] = set()
+
+    async def say(self, submission: Submission) -> Outcome | None:
+        """Stores a message and gets its reply. Cancelling stops the call, but the message is kept."""
+        check_chat_name(submission.chat)
+        check_text(submission.text)
+        at, zone = submission.at or self._backend.clock(), zone_for(self._settings.current().timezone)
+        turn = self._turns[submission] = asyncio.create_task(self._take_turn(submission, at, zone))
+        turn.add_done_callback(lambda _: self._forget(submission))
+        try:
+            return await asyncio.shield(turn)
+        except asyncio.CancelledError:
+            self._give_up(submission)
+            raise
+
+    async def close(self) -> None:
+        for submission in list(self._turns):
+            self._give_up(submission)
+        await asyncio.gather(*self._turns.values(), return_exceptions=True)
+
+    def _give_up(self, submission: Submission) -> None:
+        if submission.stored and not submission.given_up and submission in self._turns:
+            self._turns[submission].cancel()
+        submission.given_up = True
+
+    def _forget(self, submission: Submission) -> None:
+        turn = self._turns.pop(submission)
+        if not turn.cancelled():
+            turn.exception()  # nobody else asks for it once the caller has gone
+        self.after_turn()
+
+    async def _take_turn(self, submission: Submission, at: datetime, zone: Zone) -> Outcome | None:
+        store, lock = self._backend.store, self._locks.setdefault(submission.chat, asyncio.Lock())
+        parking = None
+        if lock.locked() and submission.kind == "message" and not submission.at:
+            # Waiting for this first would let a later message take its place in the queue.
+            parking = asyncio.create_task(store.write(partial(_park, submission, at)))
+        async with lock:
+            if parking:
+                await parking
+            stored = await store.write(lambda db: self._store(db, submission, at, zone))
+            if stored is None or submission.given_up:
+                return None
+            submission.stored = True
+            try:
+                return await self._answer(submission, *stored, zone)
+            except ClawminiError as failure:
+                await store.write(partial(self._note_failure, submission, *stored, failure, zone))
+                await store.sync()
+                raise
+
+    async def _answer(self, submission: Submission, chat_id: int, opening: Row, zone: Zone) -> Outcome:
+        settings = self._settings.current()
+        setup = Setup.of(settings, submission.model)
+        key, model = key_for(self._workspace, setup.provider), (setup.provider.base_url, setup.model)
+        setup = setup._replace(tools=()) if model in self._toolless else setup
+        toolbox = Toolbox(
+            self._backend.store,
+            submission.chat,
+            submission.depth,
+            zone,
+            setup.style != OFF,
+            is_subagent=submission.kind == "task",
+        )
+        turn = Turn(self._backend, chat_id, opening, setup, key, toolbox, submission.tell)
+        outcome = await turn.run(settings.context_tokens)
+        if setup.tools and not turn.setup.tools:
+            self._toolless.add(model)
+        return outcome
+
+    def _note_failure(
+        self,
+        submission: Submission,
+        chat_id: int,
+        opening: Row,
+        failure: ClawminiError,
+        zone: Zone,
+        db: Connection,
+    ) -> None:
+        last_id = messages.last_id(db, chat_id)
+        if (
+            submission.kind == "job" and last_id == opening.id
+        ):  # it comes again, and must not pile up meanwhile
+            messages.mark(db, [opening.id], "unanswered")
+        elif submission.kind == "reminder" and last_id:  # the person must get it even if the model does not
+            moment = Moment.of(self._backend.clock(), zone)
+            note = Message.saying("system", f"{submission.text}\n(No reply: {failure})")
+            add_message(db, chat_id, note, "log", moment, moment.at)
+
+    def _store(
+        self, db: Connection, submission: Submission, at: datetime, zone: Zone
+    ) -> tuple[int, Row] | None:
+        if not submission.claim(db):
+            return None
+        chat_id, now = chats.named(db, submission.chat), iso(self._backend.clock())
+        chats.touch(db, chat_id, now)
+        message = Message.saying("user", submission.text)
+        return chat_id, add_message(db, chat_id, message, submission.kind, Moment.of(at, zone), now)

@@ -1,0 +1,33 @@
+"""The clients that clawmini knows, one module of data each, and how a request is traced to one."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from clawmini.clients import aider, codex, opencode
+from clawmini.clients.profile import ClientProfile
+
+PROFILES: list[ClientProfile] = [module.PROFILE for module in (aider, codex, opencode)]
+UNKNOWN = ClientProfile("")
+PROMPT_BYTES = 400  # of a system prompt, in which a client's words are looked for
+
+_SESSION_HEADERS = list(dict.fromkeys(name for profile in PROFILES for name in profile.session_headers))
+
+
+@lru_cache(maxsize=64)
+def recognise(user_agent: str, prompt: bytes) -> ClientProfile:
+    """Returns the profile of the client that sends this User-Agent, or starts its system prompt so."""
+    by_agent = [one for one in PROFILES if user_agent.lower().startswith(one.user_agents)]
+    by_prompt = [one for one in PROFILES if any(words.encode() in prompt for words in one.prompts)]
+    return (by_agent or by_prompt or [UNKNOWN])[0]
+
+
+def product_of(user_agent: str) -> str:
+    """Names an unknown client. The official SDKs say "OpenAI/Python 3.1" or "AsyncAnthropic/Python 2.0"."""
+    product = re.match(r"(?:async)?([a-z][a-z0-9_-]{0,30}(?:/[a-z]{2,10}\b)?)", user_agent.lower())
+    return product[1].replace("/", "-") if product else "client"
+
+
+def session_of(headers: Mapping[str, str]) -> str:
+    """Returns the client's id for a conversation. Any script may send a known client's header for that."""
+    return next(filter(None, map(headers.get, _SESSION_HEADERS)), "")

@@ -1,0 +1,15 @@
+"""OpenAI's Codex."""
+
+import re
+
+from clawmini.clients.profile import COMMON_CONTEXT, COMMON_TAGS, ClientProfile
+
+PROFILE = ClientProfile(
+    "codex",
+    user_agents=("codex",),
+    session_headers=("thread-id", "session-id"),
+    project=re.compile(r"<cwd>([^<]+)</cwd>"),
+    tags=(*COMMON_TAGS, "skill", "subagent_notification", "turn_aborted", "user_shell_command"),
+    context=(*COMMON_CONTEXT, "Another language model started to solve this problem"),
+    side=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
+)

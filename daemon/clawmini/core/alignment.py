@@ -1,0 +1,241 @@
+"""Finds the stored row of each message that a client sends again.
+
+1. Collect *candidates*: earlier calls that the request may go on from.
+2. Pair the request's history with each, and drop a pairing that could be chance.
+3. Keep the best: by evidence, by how much they explain, by session, by system prompt, and by recency.
+4. If several are left, keep only the rows on which they all agree.
+"""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from itertools import islice, pairwise
+from typing import TypeVar
+
+from msgspec import Struct
+from xxhash import xxh3_64_digest
+
+from clawmini.core.pairing import Pairing, resembles
+from clawmini.core.request import Request
+from clawmini.history import calls, messages
+from clawmini.history.calls import MOST_CANDIDATES, Candidate
+from clawmini.history.database import Connection
+from clawmini.history.messages import Row
+from clawmini.history.threads import Threads
+from clawmini.times import iso
+
+T = TypeVar("T")
+
+RETRY_WINDOW = timedelta(minutes=10)
+ABANDONED = timedelta(minutes=30)  # idle for this much more than twice as long as its twin
+_BATCH_GAP = timedelta(seconds=15)  # twins that start this close together are a program's
+_TELLING = 200  # so many characters do not come twice by chance
+_RECENT_CALLS = 16
+_MOST_WITH_GAPS = 8
+
+
+class Alignment(Struct):
+    rows: list[Row | None]  # one for each entry
+    chat_id: int | None = None  # where they were found
+    call_id: int | None = None  # the call that they were found in
+    unchanged: range = range(0)
+    in_doubt: bool = False  # the others are stored in that chat too, but which is which is not known
+    is_complete: bool = False
+
+
+class Aligner(Struct):
+    """Aligns the history of a request, which is its entries before `end`."""
+
+    db: Connection
+    threads: Threads
+    request: Request
+    end: int
+    links: bytes  # of the history
+    session_chat: int | None
+    now: datetime
+
+    def align(self) -> Alignment:
+        if not (pairings := self._best(self._pairings() if self.links else [])):
+            return Alignment([None] * len(self.request.entries))
+        first = pairings[0]
+        chat_id, call_id = first.candidate.chat_id, first.candidate.call_id
+        if len(pairings) == 1:
+            return Alignment(first.rows, chat_id, call_id, first.unchanged, is_complete=not first.missing)
+        opinions = zip(*(pairing.rows for pairing in pairings), strict=True)
+        rows = [
+            row if row and all(one and one.id == row.id for one in rest) else None for row, *rest in opinions
+        ]
+        one_chat = all(pairing.candidate.chat_id == chat_id for pairing in pairings)
+        return Alignment(rows, chat_id, call_id, in_doubt=one_chat and not first.missing)
+
+    # Candidates
+
+    def _said(self) -> Iterator[int]:
+        """Yields the indexes of the history's messages, last first."""
+        return (at for at in reversed(range(self.end)) if self.request.entries[at].role != "system")
+
+    def _pairings(self) -> list[Pairing]:
+        last = next(self._said())
+        found, has_twin = self._bringing_last(last)
+        pairings = {(one.call_id, one.reply_id): self._pair(one, last, one.found_id) for one in found}
+        complete = [pairing for pairing in pairings.values() if not pairing.missing]
+        if complete and (has_twin or self._is_telling() or complete[0].proven):
+            return complete
+        earlier = filter(None, map(self._bringing, islice(self._said(), 1, None)))
+        for candidate in (*next(earlier, []), *next(earlier, []), *self._recent(last)):
+            if (candidate.call_id, candidate.reply_id) not in pairings:
+                pairings[candidate.call_id, candidate.reply_id] = self._pair(candidate, last, None)
+        if complete := [pairing for pairing in pairings.values() if not pairing.missing]:
+            return complete
+        closest = sorted(pairings.values(), key=lambda one: (len(one.missing), -one.candidate.call_id))
+        for pairing in closest[:_MOST_WITH_GAPS]:
+            pairing.fill_gaps()
+        return closest[:_MOST_WITH_GAPS]
+
+    def _bringing(self, index: int) -> list[Candidate]:
+        entry = self.request.entries[index]
+        by_evidence = calls.bringing(self.db, "evidence", entry.evidence) if entry.evidence else None
+        return by_evidence or calls.bringing(self.db, "key", entry.key)
+
+    def _bringing_last(self, last: int) -> tuple[list[Candidate], bool]:
+        """Returns the calls that brought the last message, and whether one had just this history too."""
+        found, chain = self._bringing(last), xxh3_64_digest(self.links)
+        twins = [one for one in found if one.chain == chain]
+        if len(found) == 1:
+            return found, bool(twins)
+        others = [one for one in found if one.chain != chain]
+        if len(found) == MOST_CANDIDATES:  # there may be more
+            if others or not all(map(self._has_same_prompt(), twins)):
+                twins = calls.twins(self.db, chain, self._prompts()) or calls.bringing(
+                    self.db, "chain", chain
+                )
+            if self.session_chat:
+                others += calls.latest(self.db, self.session_chat, _RECENT_CALLS)
+        if twins and self._is_telling():
+            others = [one for one in others if one.chat_id == self.session_chat]
+        if len({one.chat_id for one in twins}) == len(twins) > 1:  # choosing needs no pairing
+            twins = _prefer(twins, lambda one: one.chat_id == self.session_chat)
+            twins = self._likeliest(_prefer(twins, self._has_same_prompt()))
+        return twins + others, bool(twins)
+
+    def _recent(self, last: int) -> list[Candidate]:
+        """Returns recent calls that the history may end with, though no key shows it."""
+        if self.session_chat:
+            return calls.latest(self.db, self.session_chat, _RECENT_CALLS)
+        found = calls.latest(self.db, None, _RECENT_CALLS)
+        is_reply = self.request.entries[last].role == "assistant"
+        ends = messages.rows(self.db, [(one.reply_id if is_reply else one.last_id) or 0 for one in found])
+        return [
+            one for one, end in zip(found, ends, strict=True) if resembles(self.db, self.request, last, end)
+        ]
+
+    def _pair(self, candidate: Candidate, last: int, row_id: int | None) -> Pairing:
+        """Lays the history's last message on a row of the candidate, or else on the candidate's end."""
+        stored = self.threads.of(candidate.call_id).rows
+        if candidate.reply_id and self.request.entries[last].role == "assistant":
+            stored = stored + messages.rows(self.db, [candidate.reply_id])
+        places = (at for at in reversed(range(len(stored))) if stored[at].id == row_id)
+        pairing = Pairing(self.db, self.request, self.end, candidate, stored)
+        pairing.walk_from(last, next(places, len(stored) - 1) if row_id else len(stored) - 1)
+        return pairing
+
+    # Choosing
+
+    def _best(self, pairings: list[Pairing]) -> list[Pairing]:
+        best = list(filter(self._is_beyond_chance, pairings))
+        if len(best) < 2:
+            return best
+        best = _top(
+            best, lambda one: (one.proven, -len(one.missing), one.candidate.chat_id == self.session_chat)
+        )
+        same_prompt = self._has_same_prompt()
+        chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_prompt)}
+        best = [one for one in best if one.candidate.chat_id in chats]
+        starts = {one.candidate: _parent_of_first(one) for one in best}
+        if len(set(starts.values())) == 1:  # twins, or branches from one message
+            likeliest = self._likeliest([one.candidate for one in _top(best, lambda one: -one.loose)])
+            return [one for one in best if one.candidate in likeliest]
+        # A window can lie at several places of a conversation, however old. Only other ones are ruled out.
+        newest = max(starts, key=lambda one: one.call_id)
+        chats = {one.chat_id for one in self._recent_ones(list(starts))[0]} if not starts[newest] else chats
+        return [one for one in best if one.candidate.chat_id in chats]
+
+    def _likeliest(self, twins: list[Candidate]) -> list[Candidate]:
+        """Chooses among calls that a request continues equally well. If it cannot, it returns several."""
+        if len(twins) < 2:
+            return twins
+        recent, still_open = self._recent_ones(twins)
+        likeliest = sorted(still_open or recent, key=lambda one: one.call_id)
+        times = [datetime.fromisoformat(one.started_at) for one in likeliest]
+        if any(later - earlier > _BATCH_GAP for earlier, later in pairwise(times)):
+            return likeliest
+        # A program takes its conversations in the order in which it began them.
+        if len(likeliest) == MOST_CANDIDATES:
+            since = times[-1] - ABANDONED
+            oldest = calls.first_open(self.db, likeliest[0], iso(since - _BATCH_GAP)) or likeliest[:1]
+            return oldest if oldest[0].started_at >= iso(since) else likeliest
+        return likeliest[:1]
+
+    def _recent_ones(self, twins: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+        """Returns the candidates that were not abandoned, and those of them that nothing has gone on from."""
+        went_on = calls.went_on(self.db, twins)
+        used_at = [went_on.get(one.end_id, one.started_at) for one in twins]
+        newest = datetime.fromisoformat(max(used_at))
+        oldest = iso(newest - max(self.now - newest, timedelta()) - ABANDONED)
+        recent = [one for one, at in zip(twins, used_at, strict=True) if at >= oldest]
+        return recent, [one for one in recent if one.end_id not in went_on]
+
+    def _prompts(self) -> tuple[bytes, bytes]:
+        return self.request.prompt_digest(undated=False), self.request.prompt_digest(undated=True)
+
+    def _has_same_prompt(self) -> Callable[[Candidate], bool]:
+        prompts = self._prompts()
+        return lambda candidate: candidate.system_digest in prompts
+
+    def _is_telling(self, rows: list[Row | None] | None = None, least: int = _TELLING) -> bool:
+        """Tells whether the history, or the part of it that has rows, is too long to come twice by chance."""
+        for index in self._said():
+            if (rows is None or rows[index]) and (least := least - self.request.entries[index].size) <= 0:
+                return True
+        return False
+
+    def _is_beyond_chance(self, pairing: Pairing) -> bool:
+        paired = len(self.links) // 8 - len(pairing.missing)
+        if not paired or pairing.candidate.chat_id == self.session_chat:
+            return bool(paired)
+        if (paired > 1 and not pairing.missing and not pairing.loose) or pairing.proven:
+            return True
+        if pairing.loose >= paired and not self._is_telling(pairing.rows, _TELLING // 5):
+            return False
+        if paired == 1:
+            return self._is_unanswered_opening(pairing)
+        if paired > len(pairing.missing) or self._is_telling(pairing.rows):
+            return True
+        # Much is unknown: is it ours with other examples in front, or a stranger that ends as ours did?
+        kept = {row.id for row in pairing.rows if row}
+        replaced = [row for row in pairing.stored if row.id not in kept and not row.is_background]
+        is_first = pairing.missing[-1] < next(at for at in self._said() if pairing.rows[at])
+        return is_first and bool(replaced) and not any(row.timed for row in replaced)
+
+    def _is_unanswered_opening(self, pairing: Pairing) -> bool:
+        """Tells whether the one pair is a first message that has no whole reply to vouch for it."""
+        call, opening = pairing.candidate, self.request.prompt_length
+        if not (row := pairing.rows[opening]) or row.id != call.last_id:
+            return False
+        if call.outcome == "ok":
+            return self.request.options.compacts
+        has_reply = bool(pairing.missing) and self.request.entries[pairing.missing[0]].role == "assistant"
+        may_have_a_piece = bool(call.reply_id) or call.outcome in ("running", "interrupted", "pending")
+        return may_have_a_piece or (call.started_at > iso(self.now - ABANDONED) and not has_reply)
+
+
+def _parent_of_first(pairing: Pairing) -> int | None:
+    return next((row.parent_id for row in pairing.rows if row and not row.is_background), None)
+
+
+def _prefer(items: list[T], is_better: Callable[[T], bool]) -> list[T]:
+    return list(filter(is_better, items)) or items
+
+
+def _top(pairings: list[Pairing], rank: Callable[[Pairing], int | tuple[int, ...]]) -> list[Pairing]:
+    highest = max(map(rank, pairings))
+    return [pairing for pairing in pairings if rank(pairing) == highest]

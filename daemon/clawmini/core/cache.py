@@ -1,0 +1,77 @@
+"""Remembers the start of recent requests, since a client sends its whole history each time."""
+
+from collections import deque
+from typing import NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from clawmini.clients.profile import ClientProfile
+from clawmini.core.entry import Entry
+from clawmini.formats.base import Format
+from clawmini.formats.spans import Span
+
+_MOST_PREFIXES = 64
+_MOST_MESSAGES = 50_000  # in all prefixes together
+_MOST_ENTRIES = 10_000
+_UNSETTLED = 4  # messages at a request's end that clients still change, as cache markers move on
+_PROBE_BYTES = 64
+
+
+class Prefix(NamedTuple):
+    """The start of a request, through some of its messages. It is known by its length and its digest."""
+
+    wire: Format | None = None
+    profile: ClientProfile | None = None
+    spans: list[Span] = []
+    entries: list[Entry] = []
+    extent: Span = (0, 0)  # the bytes that the messages take, up to the next one
+    probe: bytes = b""  # the last of those bytes, which rule most other requests out at once
+    digest: bytes = b""
+
+
+class PrefixCache:
+    """Spares the work for what was seen before: scanning, decoding, and finding where stamps go.
+
+    All that it holds follows from a request's bytes alone, so turning it off changes no result.
+    """
+
+    def __init__(self, *, enabled: bool = True) -> None:
+        self.enabled = enabled
+        self._prefixes: deque[Prefix] = deque()
+        self._messages = 0
+        self._entries: dict[tuple[Format, ClientProfile], dict[int, Entry]] = {}
+
+    def entries(self, wire: Format, profile: ClientProfile, needed: int) -> dict[int, Entry]:
+        """Returns the entries read so far, by the digest of their JSON, for the caller to add to."""
+        known = self._entries.setdefault((wire, profile), {})
+        if not self.enabled or len(known) > _MOST_ENTRIES + 2 * needed:
+            known.clear()
+        return known
+
+    def take(self, wire: Format, body: bytes) -> Prefix:
+        """Returns the remembered start of a request, or an empty one."""
+        for at, prefix in enumerate(self._prefixes):
+            may_fit = body.endswith(prefix.probe, 0, end := prefix.extent[1]) and prefix.wire is wire
+            if may_fit and xxh3_128_digest(memoryview(body)[:end]) == prefix.digest:
+                del self._prefixes[at]
+                self._messages -= len(prefix.spans)
+                return prefix
+        return Prefix()
+
+    def keep(
+        self, wire: Format, profile: ClientProfile, body: bytes, spans: list[Span], entries: list[Entry]
+    ) -> None:
+        """Remembers the start of a request, given its listed messages."""
+        count = len(spans) - _UNSETTLED
+        while count > 0 and entries[count - 1].role not in ("user", "tool"):  # a reply's items can go on
+            count -= 1
+        if count <= 0 or not self.enabled:
+            return
+        start, end = spans[0][0], spans[count][0]
+        probe, digest = body[max(0, end - _PROBE_BYTES) : end], xxh3_128_digest(memoryview(body)[:end])
+        self._prefixes.appendleft(
+            Prefix(wire, profile, spans[:count], entries[:count], (start, end), probe, digest)
+        )
+        self._messages += count
+        while len(self._prefixes) > _MOST_PREFIXES or self._messages > max(count, _MOST_MESSAGES):
+            self._messages -= len(self._prefixes.pop().spans)

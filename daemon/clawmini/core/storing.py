@@ -1,0 +1,227 @@
+"""Gives each message of a request its row: stores the new ones, and notes how known ones have changed."""
+
+from datetime import datetime
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64
+
+from clawmini.core import stamping
+from clawmini.core.alignment import Alignment
+from clawmini.core.request import Request
+from clawmini.formats.message import Message
+from clawmini.history import calls, messages
+from clawmini.history.database import Connection
+from clawmini.history.messages import END, NOTE, RESULT, Row, Stamp
+from clawmini.stamps.moment import Moment
+from clawmini.stamps.rules import tells_its_time
+from clawmini.stamps.style import style_named
+
+
+class Arrival(Struct):
+    """When a request came, and how it is to be stamped."""
+
+    moment: Moment
+    style: str
+    tool_interval: float | None = None  # seconds
+
+    @property
+    def instant(self) -> datetime:
+        return self.moment.instant
+
+
+class Storer(Struct):
+    db: Connection
+    request: Request
+    arrival: Arrival
+    chat_id: int
+    call_id: int
+    first_new: int  # the index from which messages arrive now; those before it have no known time
+    parent: Row | None = None  # what the request goes on from, if it does not hold that itself
+    held_stamp: Moment | None = None  # the last stamp of the messages that the provider holds
+    merged: Row | None = None  # an unanswered message that the client has made part of the new one
+    rows: list[Row | None] = []
+
+    def fill(self, alignment: Alignment) -> list[Row]:
+        """Returns a row for each entry, given those that were found."""
+        entries, unchanged = self.request.entries, alignment.unchanged
+        rows = self.rows = list(alignment.rows)
+        todo = [*range(unchanged.start), *range(unchanged.stop, len(entries))]
+        # What a provider hands back with its summary is stored already, and holds our stamps.
+        summarised = max((at for at in todo if entries[at].summarises), default=0)
+        hasher, hashed = xxh3_64(), 0
+        for index in todo:
+            entry = entries[index]
+            if row := rows[index] or (entry.summarises and messages.with_key(self.db, entry.key)):
+                rows[index] = row if row.digest == entry.digest else self._changed(index, row)
+                continue
+            is_hearsay = index < self.first_new and (alignment.in_doubt or entry.mark == "ambiguous")
+            if entry.role == "system" or self.request.is_side or is_hearsay or index < summarised:
+                row = self._add_background(index)
+            else:
+                hasher.update(b"".join([one.link for one in entries[hashed : index + 1]]))
+                row, hashed = self._add(index, hasher.digest()), index + 1
+            rows[index] = self._as_sent(index, row, row.stamps, may_cut=True)
+        self._stamp_last_context(alignment)
+        return list(filter(None, rows))
+
+    # Known messages
+
+    def _changed(self, index: int, row: Row) -> Row:
+        """Returns a row as the client sends it now. Its stamps stay on their text, or follow the person's."""
+        entry = self.request.entries[index]
+        fits = {
+            END: entry.role == "user" and not entry.typed,
+            RESULT: bool(entry.result),
+            NOTE: bool(entry.blocks),
+        }
+        stamps = [stamp for stamp in row.stamps if fits.get(stamp.on) or entry.has_block(stamp.on)]
+        last = row.stamps[-1] if row.stamps else None
+        if last and last not in stamps and entry.role == "user" and last.on not in (RESULT, NOTE):
+            message = self.request.message(index)
+            words = "".join(style_named(self.arrival.style).stamp(last.moment)).strip()
+            if not (tells_its_time(message.text, last.moment) or (words and words in message.text)):
+                stamps += [replace(last, on=entry.typed[-1])] if entry.typed else []
+        return self._as_sent(index, row, tuple(stamps), may_cut=bool(row.date_line))
+
+    def _as_sent(self, index: int, row: Row, stamps: tuple[Stamp, ...], *, may_cut: bool) -> Row:
+        entry = self.request.entries[index]
+        date_line = entry.date_line if may_cut and index <= self.request.prompt_length else None
+        if (row.digest, row.stamps, row.date_line) == (entry.digest, stamps, date_line) and (
+            row.key == entry.key or not self.request.client
+        ):
+            return row
+        return replace(
+            row, revised=True, key=entry.key, digest=entry.digest, stamps=stamps, date_line=date_line
+        )
+
+    # New messages
+
+    def _add_background(self, index: int) -> Row:
+        """Returns the row of a system prompt, tools or context, which is stored once for all chats."""
+        request, entry = self.request, self.request.entries[index]
+        key = entry.key if entry.role == "system" else entry.fingerprint
+        if row := messages.with_key(self.db, key):
+            return row
+        kind = "tools" if entry.mark == "tools" else "context" if request.client else "prompt"
+        message, now = request.message(index), self.arrival.moment.at
+        wire = request.json(index)
+        return messages.add(
+            self.db, self.chat_id, message, now, api=request.wire.name, wire=wire, kind=kind, key=key
+        )
+
+    def _add(self, index: int, chain_digest: bytes) -> Row:
+        request, entry, now = self.request, self.request.entries[index], self.arrival.moment.at
+        message, parent = request.message(index), self._row_before(index)
+        moment, stamp_on = None, None
+        earlier: tuple[Stamp, ...] = ()
+        if index >= self.first_new:
+            if entry.role == "user":
+                message, parent, earlier = self._add_leading(index, message, parent)
+            moment, stamp_on = self._decide(index, message, earlier)
+        # A signed reply that a crash kept from being stored was still made with its call's style.
+        lost = calls.answering(self.db, parent.id) if entry.signed and parent else None
+        row = messages.add(
+            self.db, self.chat_id, message, now,
+            api=request.wire.name, wire=request.json(index), kind=self._kind(message),
+            parent_id=parent.id if parent else None, call_id=self.call_id, moment=moment, stamp_on=stamp_on,
+            key=entry.key, chain=chain_digest, style=lost["style"] if lost else None,
+            undated=bool(lost and lost["undated"]),
+        )  # fmt: skip
+        if not row.stamps and not earlier:
+            return row
+        stamps = self._with_weekday(index, (*earlier, *row.stamps))
+        return row if stamps == row.stamps else replace(row, revised=True, stamps=stamps)
+
+    def _add_leading(
+        self, index: int, message: Message, parent: Row | None
+    ) -> tuple[Message, Row | None, tuple[Stamp, ...]]:
+        """Splits off what a new message holds before its own text: tool results, and earlier messages.
+
+        Returns the rest of the message, the row before that, and the stamps of what was split off.
+        """
+        typed, stamps = self.request.entries[index].typed, self.merged.stamps if self.merged else ()
+        if len(typed) < 2 and not message.results:
+            return message, parent, ()
+        texts, done = [part for part in message.texts if part.text.strip()], 0
+        for stamp in stamps:
+            done = typed.index(stamp.on, done) + 1 if stamp.on in typed[done:] else done
+        parent, now = self.merged or parent, self.arrival.moment
+        pieces = [(Message("tool", list(message.results)), "")] if message.results and not self.merged else []
+        if self.request.profile.queues:
+            pieces += [
+                (Message("user", [text]), on)
+                for text, on in zip(texts[done:-1], typed[done:-1], strict=False)
+            ]
+            done = len(texts) - 1
+        for piece, block in pieces:
+            moment, stamp_on = stamping.decide(piece, now, self._last_stamp(index, stamps), None)
+            parent = messages.add(
+                self.db, self.chat_id, piece, now.at, kind=self._kind(piece), call_id=self.call_id,
+                parent_id=parent.id if parent else None, moment=moment, stamp_on=stamp_on and block,
+            )  # fmt: skip
+            stamps += parent.stamps
+        return (
+            message.with_parts([part for part in message.parts if part not in texts[:done]]),
+            parent,
+            stamps,
+        )
+
+    def _decide(self, index: int, message: Message, earlier: tuple[Stamp, ...]) -> tuple[Moment, str | None]:
+        entries, arrival = self.request.entries, self.arrival
+        is_last = not any(entry.role != "system" for entry in entries[index + 1 : index + 2])
+        interval = arrival.tool_interval if is_last and not self.request.options.results_are_data else None
+        moment, stamp_on = stamping.decide(
+            message, arrival.moment, self._last_stamp(index, earlier), interval
+        )
+        # The block can hold more than the person typed.
+        return moment, entries[index].typed[-1] if stamp_on and entries[index].typed else stamp_on
+
+    def _stamp_last_context(self, alignment: Alignment) -> None:
+        """Tells the time to an agent that goes on from its client's text alone, as after a compaction."""
+        entries, arrival = self.request.entries, self.arrival
+        if self.first_new < len(entries) or self.request.is_side:
+            return
+        for index in reversed(range(len(entries))):
+            if entries[index].role != "system" or alignment.rows[index]:
+                return
+            if entries[index].blocks and (row := self.rows[index]):
+                previous = self._last_stamp(index, ())
+                if stamping.is_due(arrival.moment, previous, arrival.tool_interval):
+                    stamps = self._with_weekday(index, (Stamp(NOTE, arrival.moment.after(previous)),))
+                    self.rows[index] = replace(row, revised=True, stamps=stamps)
+                return
+
+    def _with_weekday(self, index: int, stamps: tuple[Stamp, ...]) -> tuple[Stamp, ...]:
+        """Has the day's first stamp tell the weekday, if a date line that may be left out names it."""
+        if not any(entry.names_weekday for entry in self.request.entries[: self.request.prompt_length + 1]):
+            return stamps
+        today = stamps[-1].moment.local.date()
+        earlier = (stamp for at in reversed(range(index)) if (row := self.rows[at]) for stamp in row.stamps)
+        told = next((stamp for stamp in chain(reversed(stamps), earlier) if stamp.tells_weekday), None)
+        if told and told.moment.local.date() == today:
+            return stamps
+        return (*stamps[:-1], replace(stamps[-1], tells_weekday=True))
+
+    def _kind(self, message: Message) -> str:
+        return "task" if self.request.parent_session and message.role == "user" else "message"
+
+    def _row_before(self, index: int) -> Row | None:
+        return last_said(self.rows, index) or self.parent
+
+    def _last_stamp(self, index: int, own: tuple[Stamp, ...]) -> Moment | None:
+        if own:
+            return own[-1].moment
+        for at in reversed(range(index)):
+            if (row := self.rows[at]) and row.stamps:
+                return row.stamps[-1].moment
+        return self.held_stamp
+
+
+def last_said(rows: "list[Row | None] | list[Row]", end: int) -> Row | None:
+    """Returns the last row before an index that is not background."""
+    for at in reversed(range(end)):
+        if (row := rows[at]) and not row.is_background:
+            return row
+    return None

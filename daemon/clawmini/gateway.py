@@ -1,0 +1,101 @@
+"""Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
+
+import logging
+from collections.abc import Mapping
+
+from clawmini import clients
+from clawmini.core.cache import PrefixCache
+from clawmini.core.core import Call, Core
+from clawmini.core.request import parse
+from clawmini.core.storing import Arrival
+from clawmini.errors import ClawminiError
+from clawmini.formats import endpoint_of
+from clawmini.formats.base import Endpoint
+from clawmini.formats.spans import UnknownShapeError
+from clawmini.history import traffic
+from clawmini.history.store import Store
+from clawmini.settings.values import Settings
+from clawmini.settings.zones import zone_for
+from clawmini.stamps.moment import Moment, Zone
+from clawmini.times import Clock, iso
+from clawmini.upstream.client import Outgoing, ProviderClient
+from clawmini.upstream.exchange import ResponseSink, exchange, pass_through
+
+log = logging.getLogger(__name__)
+
+
+class _PassesUnstamped(Exception):
+    """A model request cannot be stamped. The message says why."""
+
+
+class Gateway:
+    def __init__(self, store: Store, core: Core, client: ProviderClient, clock: Clock) -> None:
+        self.cache = PrefixCache()
+        self._store, self._core, self._client, self._clock = store, core, client, clock
+
+    async def relay(
+        self,
+        outgoing: Outgoing,
+        headers: Mapping[str, str],
+        only: str,
+        settings: Settings,
+        sink: ResponseSink,
+    ) -> None:
+        """Relays one request. `headers` are the client's own, and `only` can name the one client to stamp."""
+        call, zone = None, zone_for(settings.timezone)
+        if endpoint := endpoint_of(outgoing.method, outgoing.path):
+            try:
+                call = await self._prepare(endpoint, outgoing, headers, only, settings, zone)
+            except _PassesUnstamped as reason:
+                if endpoint.purpose != "count":
+                    await self._count_unstamped(headers.get("User-Agent", ""), str(reason))
+        if call is None:
+            return await pass_through(self._client, outgoing, sink)
+        async with exchange(self._client, outgoing, call.wire, call.wire.reply(), sink) as response:
+            # A failure to fetch a reply says nothing of the call that is making it.
+            if call.body or response.reply.ended:
+                moment = Moment.of(self._clock(), zone)
+                await self._store.write(lambda _: self._core.record(call, response, moment), certain=True)
+                await self._store.sync()
+        return None
+
+    async def _prepare(
+        self,
+        endpoint: Endpoint,
+        outgoing: Outgoing,
+        headers: Mapping[str, str],
+        only: str,
+        settings: Settings,
+        zone: Zone,
+    ) -> Call | None:
+        """Stamps the outgoing request, and returns its call if there is a reply to store."""
+        if endpoint.purpose == "fetch":
+            return self._store.read(lambda _: self._core.pending(endpoint.groups["id"]))
+        if endpoint.purpose == "unstamped":
+            raise _PassesUnstamped("its endpoint takes no messages")
+        is_count = endpoint.purpose == "count"
+        try:
+            request = parse(self.cache, endpoint, outgoing.body, headers)
+            if only and only != request.client:
+                raise _PassesUnstamped(f"it came from another program than {only}")
+            arrival = Arrival(
+                Moment.of(self._clock(), zone), settings.style.name, settings.tool_stamp_seconds
+            )
+            provider = outgoing.provider.name
+            call = await self._store.write(
+                lambda _: self._core.prepare(request, provider, arrival), dry_run=is_count
+            )
+        except UnknownShapeError:
+            raise _PassesUnstamped("its body is in a shape that clawmini does not know") from None
+        outgoing.body, outgoing.streams = call.body, request.options.streams
+        return None if is_count else call
+
+    async def _count_unstamped(self, user_agent: str, reason: str) -> None:
+        name, now = (
+            clients.recognise(user_agent, b"").name or clients.product_of(user_agent),
+            iso(self._clock()),
+        )
+        try:
+            await self._store.write(lambda db: traffic.count_unstamped(db, name, reason, now))
+        except ClawminiError as error:
+            log.warning("%s", error)

@@ -1,0 +1,82 @@
+"""Opens the database at the current format. `migrations/` is applied after a backup, in one transaction."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from clawmini.errors import ClawminiError
+from clawmini.history.database import Connection, back_up, connect, explain, transaction
+from clawmini.locks import locked
+from clawmini.resources import migration_files
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+
+@contextmanager
+def opened(
+    path: str, *, write: bool = False, before_migrating: Callable[[], None] = lambda: None
+) -> Iterator[Connection]:
+    """Connects to the database, after making it or bringing it up to date if need be."""
+    try:
+        if not is_current(path):
+            before_migrating()
+            migrate(path)
+        with closing(connect(path, write=write)) as db:
+            yield db
+    except sqlite3.Error as error:
+        raise explain(path, error) from None
+
+
+def applied_migrations(path: str) -> int:
+    if not os.path.exists(path):
+        return 0
+    try:
+        with closing(connect(path)) as db:
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = '_sqlite_migrations'").fetchone():
+                return 0
+            query = "SELECT count(*) FROM _sqlite_migrations WHERE migration_set = 'clawmini'"
+            return int(db.execute(query).fetchone()[0])
+    except sqlite3.Error as error:
+        raise explain(path, error) from None
+
+
+def is_current(path: str) -> bool:
+    applied, known = applied_migrations(path), len(migration_files())
+    if applied > known:
+        raise ClawminiError(f"{path} was written by a newer clawmini; upgrade to open it")
+    return applied == known
+
+
+def migrate(path: str) -> None:
+    from sqlite_utils import Database, Migrations
+
+    migrations = Migrations("clawmini")
+    for file in migration_files():
+        migrations(name=os.path.basename(file).partition(".")[0])(partial(_run, file))  # type: ignore[type-var]
+    with locked(f"{path}.migrate.lock"):
+        if is_current(path):
+            return
+        if not os.path.exists(path):
+            os.close(os.open(path, os.O_CREAT, 0o600))
+        with closing(connect(path, write=True)) as db:
+            if applied := applied_migrations(path):
+                back_up(db, f"{path}.v{applied}.backup")
+            db.row_factory = None
+            database = Database(db, execute_plugins=False)
+            database.enable_wal()
+            with transaction(db):
+                migrations.apply(database)
+
+
+def _run(file: str, database: "Database") -> None:
+    import runpy
+
+    if file.endswith(".py"):
+        runpy.run_path(file)["migrate"](database)
+    else:
+        with open(file, encoding="utf-8") as script:
+            database.executescript(script.read())

@@ -1,0 +1,145 @@
+"""Records what each request held, exactly, and reads it back. A call's messages are its *thread*.
+
+A message is stored once, but a client can send it again with other bytes: written anew, with a cache
+marker, or without its image. The call that first sends such a *version* keeps it as a patch of the stored
+message, and the calls that are based on that one take it over with their layout.
+"""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable
+from itertools import compress, count
+from operator import is_not
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from clawmini.formats.spans import Span
+from clawmini.history import layouts, messages
+from clawmini.history.database import Connection
+from clawmini.history.messages import Row, Stamp
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_SHORTEST_CHAIN = 64
+_CACHED_ROWS = 200_000
+
+
+class Version(Struct, frozen=True, array_like=True):
+    position: int  # in the request that first held it
+    key: bytes | None
+    digest: int
+    stamps: tuple[Stamp, ...]
+    date_line: Span | None
+    patch: bytes  # empty if the bytes are the stored ones
+
+
+read_versions = msgspec.msgpack.Decoder(list[Version]).decode
+
+
+class Thread(Struct):
+    call_id: int | None
+    rows: list[Row]  # of the request, without the reply
+    depth: int  # how many base calls must be read to get it
+
+
+class Threads:
+    """Writes and reads threads, and keeps the recent ones in memory."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._recent: OrderedDict[int, Thread] = OrderedDict()
+        self._weight = 0
+
+    def forget(self) -> None:
+        self._recent.clear()
+        self._weight = 0
+
+    def of(self, call_id: int) -> Thread:
+        if thread := self._recent.get(call_id):
+            return thread
+        held, depth = _load(self._db, call_id)
+        rows = messages.rows(self._db, [row_id for row_id, _ in held])
+        rows = [
+            _revised(row, version) if version else row for row, (_, version) in zip(rows, held, strict=True)
+        ]
+        return self._keep(Thread(call_id, rows, depth), call_id)
+
+    def encode(
+        self, call_id: int, rows: list[Row], base_id: int | None, json_at: Callable[[int], bytes]
+    ) -> tuple[int | None, str, bytes]:
+        """Returns a new call's base, layout and versions. A chain of bases gets no longer than its thread."""
+        base = self.of(base_id) if base_id else None
+        if base is None or base.depth >= max(_SHORTEST_CHAIN, len(rows)):
+            base = Thread(None, [], -1)
+        layout = layouts.encode([row.id for row in rows], [row.id for row in base.rows])
+        inherited: list[Row | None] = list(base.rows)
+        layouts.apply(layout, inherited, lambda row_id: None)
+        versions = []
+        for at in compress(count(), map(is_not, rows, inherited)):
+            row, before = rows[at], inherited[at]
+            if row != before if before else row.revised:
+                patch = _diff(messages.wire_of(self._db, row.id)[1], json_at(at))
+                versions.append(Version(at, row.key, row.digest, row.stamps, row.date_line, patch))
+        self._keep(Thread(call_id, rows, base.depth + 1), call_id)
+        return base.call_id, layout, msgspec.msgpack.encode(versions)
+
+    def _keep(self, thread: Thread, call_id: int) -> Thread:
+        self._recent[call_id] = thread
+        self._weight += len(thread.rows) + 100
+        while self._weight > _CACHED_ROWS:
+            self._weight -= len(self._recent.popitem(last=False)[1].rows) + 100
+        return thread
+
+
+def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | None, bytes]]:
+    """Returns each message of a call with its format and its JSON, as they were before any stamp."""
+    held, _ = _load(db, call_id)
+    sent = []
+    for row, (row_id, version) in zip(messages.rows(db, [row_id for row_id, _ in held]), held, strict=True):
+        stored_api, json = messages.wire_of(db, row_id)
+        if not row.digest:  # the user deleted it by hand
+            continue
+        if version and version.patch:
+            stored_api, json = api, _patched(json, version.patch)
+        sent.append((_revised(row, version) if version else row, stored_api, json))
+    return sent
+
+
+def _load(db: Connection, call_id: int) -> tuple[list[tuple[int, Version | None]], int]:
+    chain = layouts.chain(db, call_id)
+    held: list[tuple[int, Version | None]] = []
+    for layout, versions in chain:
+        layouts.apply(layout, held, lambda row_id: (row_id, None))
+        for version in read_versions(versions) if versions else ():
+            if version.position < len(held):
+                held[version.position] = held[version.position][0], version
+    return held, len(chain) - 1
+
+
+def _revised(row: Row, version: Version) -> Row:
+    key, digest, stamps, date_line = msgspec.structs.astuple(version)[1:5]
+    return replace(row, revised=True, key=key, digest=digest, stamps=stamps, date_line=date_line)
+
+
+def _diff(stored: bytes, sent: bytes) -> bytes:
+    """Compresses `sent` with `stored` as the dictionary, as `zstd --patch-from` does."""
+    if sent == stored:
+        return b""
+    options: dict[int, int] = {zstd.CompressionParameter.compression_level: 1}
+    if len(stored) > 2**15:
+        options[zstd.CompressionParameter.window_log] = min(27, len(stored).bit_length() + 1)
+        options[zstd.CompressionParameter.enable_long_distance_matching] = True
+    return zstd.compress(sent, options=options, zstd_dict=_dictionary(stored))
+
+
+def _patched(stored: bytes, patch: bytes) -> bytes:
+    return zstd.decompress(patch, _dictionary(stored))
+
+
+def _dictionary(stored: bytes) -> tuple["zstd.ZstdDict", int]:
+    return zstd.ZstdDict(stored.ljust(8), is_raw=True).as_prefix  # it takes none under 8 bytes

@@ -1,0 +1,1 @@
+"""Sends requests to providers, and relays their responses."""
