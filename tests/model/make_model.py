@@ -1,7 +1,7 @@
-"""python make_model.py OUT.gguf
+"""python make_model.py OUT.gguf [SIZE]
 
-Fetches SmolLM2-360M-Instruct from huggingface.co, and converts it for llama-server.
-Needs gguf, huggingface_hub, numpy and safetensors.
+Fetches SmolLM2-Instruct, in the size 360M unless 1.7B is given, from huggingface.co, and converts it for
+llama-server. Needs gguf, huggingface_hub, numpy and safetensors.
 """
 
 import json
@@ -70,4 +70,5 @@ def convert(source, target):
 
 if __name__ == "__main__":
     files = ["*.json", "model.safetensors"]
-    convert(Path(snapshot_download("HuggingFaceTB/SmolLM2-360M-Instruct", allow_patterns=files)), sys.argv[1])
+    target, size, *_ = *sys.argv[1:], "360M"
+    convert(Path(snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=files)), target)

@@ -92,6 +92,11 @@ def test_only_text_that_really_tells_its_time_is_left_alone(world):
             "hello\n\n"
             "<system-reminder>Wed Jan 28 2026 22:30:00 GMT-0500 (America/New_York)</system-reminder>",
         ),
+        ("words", "[2 hours and 5 minutes later. It is Wednesday, January 28, 2026, 10:30 PM EST.] hello"),
+        (
+            "{later}{message} ({now})",
+            "2 hours and 5 minutes later. hello (It is Wednesday, January 28, 2026, 10:30 PM EST.)",
+        ),
         ("[{time} {elapsed}] ", "[22:30 +2h 5m] hello"),
         (
             '{{"{at:%A, %B %-d, %-I:%M %p %Z}"}}\\ {message} ({timezone})',
@@ -121,6 +126,24 @@ def test_elapsed_time_is_short_and_never_negative(since, expected):
 
 
 @pytest.mark.parametrize(
+    ("since", "expected"),
+    [
+        ({}, ""),
+        ({"seconds": 59}, ""),
+        ({"seconds": 60}, "1 minute later. "),
+        ({"hours": 3}, "3 hours later. "),
+        ({"hours": 23, "minutes": 59}, "23 hours and 59 minutes later. "),
+        ({"days": 1, "minutes": 59}, "1 day later. "),
+        ({"days": 400, "hours": 1, "minutes": 1}, "400 days and 1 hour later. "),
+    ],
+)
+def test_words_tell_the_gap_if_there_is_one_and_a_copy_is_hidden(since, expected):
+    before, after = style_named("words").stamp(moment("2026-03-30T17:00:00Z", **since))
+    assert (before, after) == (f"[{expected}It is Monday, March 30, 2026, 1:00 PM EDT.] ", "")
+    assert strip_stamp(f"{before}Hello.", "words") == "Hello."
+
+
+@pytest.mark.parametrize(
     ("template", "cause"),
     [
         ("", "time field"),
@@ -146,6 +169,8 @@ def test_a_bad_template_names_its_fault(template, cause):
         ("default", (True, False)),
         ("weekday", (True, True)),
         ("reminder", (True, True)),
+        ("words", (True, True)),
+        ("{later}", (False, False)),
         ("{at:%c} ", (True, True)),
         ("{at:%A %R} ", (False, True)),
         ("{at:%F %u %%a} ", (True, False)),

@@ -156,9 +156,9 @@ class SettingsFile(BaseSettings, _Section):
     ignored_keys = ("$schema", "chats", "defaultAgent", "environments", "routers", "files", "api")
 
     timestamp_prefix: Annotated[bool | str, BeforeValidator(_checked(_style_setting))] = Field(
-        default=True, examples=[False, "weekday", "reminder", "[{time} {elapsed}] "]
+        default=True, examples=[False, "weekday", "words", "reminder", "[{time} {elapsed}] "]
     )
-    """How the model is told each message's time: true, false, "weekday", "reminder" or a template."""
+    """The style of each message's stamp: true, false, "weekday", "words", "reminder" or a template."""
     tool_stamp_interval: Annotated[Literal[False] | str, BeforeValidator(_interval_setting)] = "5m"
     """A tool's result gets a stamp once this long has passed since the last one. false turns that off."""
     timezone: Annotated[str, AfterValidator(_checked(zone_name))] | None = None

@@ -66,6 +66,8 @@ _SHAPES = {
     "time": r"\d\d:\d\d(?::\d\d)?",
     "zone": r"[A-Z]{3,4}(?:[+-][\d:]+)?",
     "timezone": r"[\w/+-]+",
+    "later": r"(?:\d+ [a-z]+(?: and \d+ [a-z]+)? later\. )?",
+    "now": r"It is \w+, \w+ \d+, \d{4}, \d+:\d\d [AP]M [\w:+-]+\.",
     "elapsed": r"\+\d+[dhm](?: \d+[hm])*",
 }
 

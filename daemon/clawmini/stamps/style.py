@@ -15,6 +15,7 @@ NAMED = {
     OFF: "",
     "default": "[{date} {time} {zone}] ",
     "weekday": "[{weekday} {date} {time} {zone}] ",
+    "words": "[{later}{now}] ",
     "reminder": "{message}\n\n<system-reminder>{at:%a %b %d %Y %T GMT%z} ({timezone})</system-reminder>",
 }
 LONGEST_TEMPLATE = 500
@@ -59,11 +60,25 @@ def _strftime(pattern: str, moment: Moment) -> str:
     return _DIRECTIVE.sub(fill, pattern)
 
 
-def _elapsed(moment: Moment) -> str:
+def _units(moment: Moment) -> list[tuple[int, str]]:
+    """Splits the elapsed time into days, hours and minutes, without those that are zero."""
     hours, minutes = divmod(moment.elapsed // 60, 60)
     days, hours = divmod(hours, 24)
-    units = ((days, "d"), (hours, "h"), (minutes, "m"))
-    return "+" + (" ".join(f"{count}{unit}" for count, unit in units if count) or "0m")
+    return [(count, unit) for count, unit in ((days, "day"), (hours, "hour"), (minutes, "minute")) if count]
+
+
+def _elapsed(moment: Moment) -> str:
+    return "+" + (" ".join(f"{count}{unit[0]}" for count, unit in _units(moment)) or "0m")
+
+
+def _later(moment: Moment) -> str:
+    """Says the elapsed time as a sentence, to the minute under a day and else to the hour."""
+    units = [(count, unit) for count, unit in _units(moment) if unit != "minute" or moment.elapsed < 86_400]
+    words = " and ".join(f"{count} {unit}{'s' * (count > 1)}" for count, unit in units)
+    return f"{words} later. " if words else ""
+
+
+_NOW = "It is %A, %B %-d, %Y, %-I:%M %p %Z."
 
 
 _FIELDS: dict[str, Callable[[Moment], str]] = {
@@ -73,6 +88,8 @@ _FIELDS: dict[str, Callable[[Moment], str]] = {
     "zone": lambda moment: moment.zone_label,
     "timezone": lambda moment: moment.timezone,
     "elapsed": _elapsed,
+    "later": _later,
+    "now": lambda moment: _strftime(_NOW, moment),
 }
 
 
@@ -109,11 +126,15 @@ def style_named(name: str) -> Style:
     """Returns a named style, or the style of a template."""
     pieces = _parse(NAMED.get(name, name))
     fields = [piece.field for piece in pieces]
-    letters = {letter for piece in pieces for letter in _letters_of(piece.pattern)}
-    if name != OFF and not ({"weekday", "date", "time", "elapsed"} & set(fields) or letters - set("%zZ")):
-        hint = suggest(name, ["true", "false", "weekday", "reminder"])
+    patterns = [_NOW if piece.field == "now" else piece.pattern for piece in pieces]
+    letters = {letter for pattern in patterns for letter in _letters_of(pattern)}
+    if name != OFF and not (
+        {"weekday", "date", "time", "elapsed", "later"} & set(fields) or letters - set("%zZ")
+    ):
+        hint = suggest(name, ["true", "false", "weekday", "words", "reminder"])
         raise ClawminiError(
-            f'use true, false, "weekday", "reminder" or a template with a time field such as {{time}}{hint}'
+            'use true, false, "weekday", "words", "reminder" or a template with a time field such as {time}'
+            + hint
         )
     if fields.count("message") > 1:
         raise ClawminiError("a template can hold {message} only once")
