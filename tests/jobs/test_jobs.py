@@ -4,6 +4,8 @@ from zoneinfo import ZoneInfo
 import pytest
 import time_machine
 
+from clawmini.chats import failures
+from clawmini.jobs import runner
 from clawmini.settings.schedule import parse_schedule
 from tests.support.client import stamped
 from tests.support.provider import Pause, refuse
@@ -166,7 +168,7 @@ def test_heartbeats_are_stamped_and_quiet_ones_are_left_out_and_folded_away(lab)
     lab.provider.will(
         say("HEARTBEAT_", "OK\n"),
         say("One new mail."),
-        say(calls=[("current_time", {})]),
+        say(calls=[("remind", {"when": "1w", "text": "mail"})]),
         say("HEARTBEAT_OK"),
     )
     lab.job(every="2h", message=words).jump("02:22")
@@ -178,6 +180,58 @@ def test_heartbeats_are_stamped_and_quiet_ones_are_left_out_and_folded_away(lab)
     ]
     assert [outcome for _, outcome in lab.runs()] == ["quiet", "ok", "ok"]
     assert len(lab.objects("history", "--all")) - len(lab.objects("history")) == 2
+
+
+@pytest.mark.parametrize(
+    ("replies", "outcome"),
+    [
+        ([say("<think>No mail.</think>\n\nHEARTBEAT_OK")], "quiet"),
+        ([say("<think>Time?</think>", calls=[("current_time", {})]), say("**HEARTBEAT_OK**")], "quiet"),
+        ([say("<think>HEARTBEAT_OK?</think>HEARTBEAT_OK, but the disk is full.")], "ok"),
+        ([say("The disk is full.", calls=[("current_time", {})]), say("HEARTBEAT_OK")], "ok"),
+    ],
+)
+def test_a_heartbeat_is_quiet_after_thinking_or_a_look_at_the_clock_but_not_if_it_says_more(
+    lab, replies, outcome
+):
+    lab.provider.will(*replies)
+    lab.job(every="1h").jump("07:00")
+    lab.jump("08:00", runs=1)
+    assert lab.runs()[0][1] == outcome
+    assert (lab.objects("history") == []) == (outcome == "quiet")
+    lab.send("hello")
+    assert (len(lab.provider.last.messages) == 1) == (outcome == "quiet")
+
+
+@pytest.fixture
+def outage(lab, monkeypatch):
+    """A job that has come due while its provider fails, and is past the usual three tries."""
+    monkeypatch.setattr(failures, "_LONGEST_BACKOFF", 0.02)
+    lab.provider.usual = lambda request: refuse(503, "not yet")
+    lab.job(cron="0 8 * * *").jump("07:00")
+    lab.jump("08:00")
+    until(lambda: len(lab.provider.requests) > 5)
+    return lab
+
+
+def test_a_job_outlasts_an_outage_and_is_stored_once(outage):
+    outage.provider.usual = lambda request: say("Good morning.")
+    outage.jump("08:00", runs=1)
+    assert (outage.runs(), outage.said("system")) == ([("30T12:00", "ok")], ["go"])
+
+
+def test_a_job_that_keeps_trying_gives_way_to_a_person(outage):
+    assert "503" in outage.send("hello").error
+    outage.jump("08:00", runs=1)
+    assert outage.runs() == [("30T12:00", "failed")]
+
+
+def test_a_job_stops_trying_in_the_end(request, monkeypatch):
+    monkeypatch.setattr(runner, "RETRY_SECONDS", 0.3)
+    monkeypatch.setattr(failures, "RETRIES", 5)
+    outage = request.getfixturevalue("outage")
+    outage.jump("08:00", runs=1)
+    assert outage.runs() == [("30T12:00", "failed")]
 
 
 def test_a_reminder_arrives_once_however_late_and_can_be_cancelled(lab):

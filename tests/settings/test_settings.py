@@ -120,6 +120,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         pytest.param('"' + '\\"' * 400_000 + "\n" + "/* " * 50_000, "line 1", id="unclosed"),
         ('{"model": "gpt-5"}', "PROVIDER/MODEL"),
         ('{"model": "opnai/gpt-5"}', 'did you mean "openai"'),
+        ('{"toolStampInterval": 5}', 'toolStampInterval: give a duration such as "5m"'),
         ('{"port": true}', "port: give a number"),
         ('{"providers": {"OpenAI": {"baseUrl": "http://other.example"}}}', "is predefined"),
         ('{"providers": {"p": {"baseUrl": "localhost:8080"}}}', "providers.p.baseUrl: give a URL"),
@@ -140,6 +141,20 @@ def test_a_fault_is_named(tmp_path, source, cause):
     with pytest.raises(ClawminiError) as raised:
         load_settings(str(file))
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("values", "seconds"),
+    [
+        ({}, 300.0),
+        ({"toolStampInterval": "1 Hour"}, 3600.0),
+        ({"toolStampInterval": False}, None),
+        ({"toolStampInterval": "off"}, None),
+        ({"timestampPrefix": False}, None),
+    ],
+)
+def test_the_tool_stamp_interval_is_in_seconds_and_off_with_the_stamps(values, seconds):
+    assert parsed(**values).tool_stamp_seconds == seconds
 
 
 def test_comments_and_trailing_commas_are_read(world):

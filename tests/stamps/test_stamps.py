@@ -1,3 +1,4 @@
+import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -7,8 +8,9 @@ from hypothesis import strategies as st
 
 from clawmini.errors import ClawminiError
 from clawmini.stamps.moment import Moment, Zone
-from clawmini.stamps.rules import StampStripper, strip_stamp
-from clawmini.stamps.style import style_named
+from clawmini.stamps.strip import StampStripper, strip_stamp
+from clawmini.stamps.style import NAMED, style_named
+from tests.support.replies import say
 
 # As JavaScript's Intl.DateTimeFormat prints them for en-US.
 TIMES = [
@@ -180,20 +182,74 @@ def test_a_style_tells_whether_it_shows_the_date_and_the_weekday(name, shown):
     assert (style_named(name).shows_date, style_named(name).shows_weekday) == shown
 
 
-@given(
-    st.lists(st.sampled_from(["[", "2026-03-30", " 09:07", " EDT", "]", " ", "time", "\n", "x" * 70])),
-    st.integers(1, 9),
+STAMP = "[2026-03-30 09:07 EDT]"
+REMINDER = "<system-reminder>Mon Mar 30 2026 09:07:00 GMT-0400 (America/New_York)</system-reminder>"
+TEMPLATES = [
+    "[{time} {elapsed}] ",
+    "<{at:%A %-d %B %Y, %r %z}>\n",
+    "{date} {time} | ",
+    "{message}\n(sent {at:%c})",
+]
+
+
+@pytest.mark.parametrize(
+    ("style", "reply", "shown"),
+    [
+        ("default", f"{STAMP} {STAMP}\nHello.", "Hello."),
+        ("default", f"<think>Hm.</think>\n\n{STAMP} Hello.", "<think>Hm.</think>\n\nHello."),
+        ("default", f"<system-reminder>Time: {STAMP}</system-reminder>Hello.", "Hello."),
+        ("reminder", f"Hello.\n\n{REMINDER}\n", "Hello."),
+        ("reminder", f"{REMINDER}\nHello.", "Hello."),
+        ("[{at:%a %H:%M}] ", "[Mon 09:07] Hello.", "Hello."),
+        ("{time} ", "22:30 is late", None),
+        ("default", f"{STAMP}\n", None),
+        ("reminder", REMINDER, None),
+        ("default", f"You wrote that at {STAMP}", None),
+        ("default", "[1] says so. <system-reminder>is a tag</system-reminder>", None),
+    ],
 )
-def test_a_stream_hides_just_what_a_whole_reply_does(pieces, size):
-    for reply in ("".join(pieces), "[2026-03-30 09:07 EDT] " + "".join(pieces)):
-        hider = StampStripper("default")
-        shown = (
-            "".join(hider.feed(reply[at : at + size]) for at in range(0, len(reply), size)) + hider.flush()
-        )
-        assert shown == strip_stamp(reply, "default")
+def test_a_copied_stamp_is_hidden_unless_it_may_be_the_answer(world, style, reply, shown):
+    world.provider.will(say(*re.findall(".{1,7}", reply, re.DOTALL)))
+    assert world.configure(timestampPrefix=style).send("hi") == (shown or reply)
+    assert world.said("assistant") == [reply]
+    assert strip_stamp(reply, style) == (shown or reply)
 
 
-def test_a_template_s_own_stamp_is_hidden_but_a_bare_time_is_not():
-    assert strip_stamp("[22:30 +2h 5m] fine", "[{time} {elapsed}] ") == "fine"
-    assert strip_stamp("22:30 is late", "{time} ") == "22:30 is late"
-    assert strip_stamp("[2026-03-30 09:07 EDT]", "default") == "[2026-03-30 09:07 EDT]"
+@given(st.sampled_from([*NAMED, *TEMPLATES]), st.sampled_from(TIMES), st.integers(0, 10**7))
+def test_every_styles_own_stamp_is_hidden(style, time, seconds):
+    before, after = style_named(style).stamp(moment(*time[:2], seconds=seconds))
+    assert strip_stamp(f"{before}{before}Hello.{after}", style) == "Hello."
+
+
+PIECES = [
+    STAMP,
+    REMINDER,
+    "[",
+    "2026-03-30",
+    " 09:07",
+    " EDT",
+    "]",
+    " ",
+    " | ",
+    "\n",
+    "x" * 70,
+    "<",
+    "<think>",
+    "</think>",
+]
+
+
+@given(
+    st.sampled_from([*NAMED, *TEMPLATES]), st.lists(st.sampled_from(PIECES)).map("".join), st.integers(1, 9)
+)
+def test_a_stream_hides_just_what_a_whole_reply_does(style, text, size):
+    before, after = style_named(style).stamp(moment())
+    for reply in (text, before + text + after):
+        stripper = StampStripper(style)
+        shown = "".join(stripper.feed(reply[at : at + size]) for at in range(0, len(reply), size))
+        assert shown + stripper.flush() == strip_stamp(reply, style)
+
+
+def test_a_stream_that_cannot_be_a_stamp_is_not_held_back():
+    stripper = StampStripper("reminder")
+    assert [stripper.feed(text) for text in ("Yes", ", 1 < 2", ".")] == ["Yes", ", 1 < 2", "."]

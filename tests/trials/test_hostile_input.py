@@ -22,7 +22,7 @@ from clawmini.settings.parse import parse_settings
 from clawmini.settings.schedule import parse_schedule
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.rules import strip_stamp
+from clawmini.stamps.strip import strip_stamp
 from clawmini.typed_times import parse_when
 from tests.support import replies
 from tests.support.client import Client, assistant, system, text, user

@@ -9,6 +9,7 @@ from typing import Literal
 
 RETRIES = 2
 LONGEST_DELAY = 120.0  # as in OpenAI's SDK: asked to wait longer, it gives up
+_LONGEST_BACKOFF = 8.0
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
@@ -48,7 +49,7 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:
     """Returns the seconds before another try: what the provider asks for, or else a backoff."""
     asked = _asked_delay(headers, now)
-    return asked if asked > 0 else 0.5 * 2.0**attempt * random.uniform(0.75, 1)
+    return asked if asked > 0 else min(0.5 * 2.0**attempt, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
 
 def _asked_delay(headers: Mapping[str, str], now: datetime) -> float:

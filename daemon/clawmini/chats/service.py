@@ -4,6 +4,7 @@ Turns in one chat run in order, and different chats run side by side.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -42,6 +43,7 @@ class Submission:
     claim: Callable[[Connection], bool] = lambda db: True
     """Runs in the transaction that stores the message. If it gives False, nothing happens."""
     at: datetime | None = None  # when it came, if that is not now
+    retry_seconds: float = 0  # how long a passing failure is retried, beyond the usual tries
     stored: bool = False
     given_up: bool = False
 
@@ -122,11 +124,17 @@ class ChatService:
             setup.style != OFF,
             is_subagent=submission.kind == "task",
         )
-        turn = Turn(self._backend, chat_id, opening, setup, key, toolbox, submission.tell)
+        keeps_trying = partial(self._keeps_trying, submission, time.monotonic() + submission.retry_seconds)
+        turn = Turn(self._backend, chat_id, opening, setup, key, toolbox, submission.tell, keeps_trying)
         outcome = await turn.run(settings.context_tokens)
         if setup.tools and not turn.setup.tools:
             self._toolless.add(model)
         return outcome
+
+    def _keeps_trying(self, submission: Submission, deadline: float) -> bool:
+        """Tells whether a turn may go on retrying. It gives way to a person who waits for its chat."""
+        is_awaited = any(other.chat == submission.chat and other.kind == "message" for other in self._turns)
+        return time.monotonic() < deadline and not is_awaited
 
     def _note_failure(
         self,

@@ -23,7 +23,7 @@ from clawmini.history.database import Connection
 from clawmini.history.messages import Row
 from clawmini.history.store import Store
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.rules import StampStripper, strip_stamp
+from clawmini.stamps.strip import StampStripper, strip_stamp, strip_thinking
 from clawmini.times import Clock
 from clawmini.upstream.client import ConnectionFailure, Incoming, Outgoing, ProviderClient
 from clawmini.upstream.exchange import exchange
@@ -89,7 +89,7 @@ class _StreamPrinter:
         self._reply.fresh.clear()
 
     def flush(self) -> None:
-        self._show(self._stripper.feed("".join(self._reply.fresh)) + self._stripper.flush())
+        self._show(self._stripper.flush("".join(self._reply.fresh)))
 
     def _show(self, text: str) -> None:
         if text:
@@ -107,6 +107,7 @@ class Turn:
         key: str,
         toolbox: Toolbox,
         tell: Tell,
+        keeps_trying: Callable[[], bool],
     ) -> None:
         self.setup = setup  # loses its tools if the model cannot take them
         self._store, self._core, self._client, self._clock = backend
@@ -115,6 +116,9 @@ class Turn:
         self._items: list[Item] = []
         self._cut_at: int | None = None  # the last message left out, until a reply shows that it helped
         self._rounds = 0
+        self._keeps_trying = keeps_trying  # beyond the usual number of retries
+        self._row_ids = [opening.id]
+        self._may_be_quiet = opening.kind == "job"  # while the model has said nothing and changed nothing
 
     async def run(self, context_tokens: int | None) -> Outcome:
         for self._rounds in range(ROUNDS + 1):
@@ -128,6 +132,8 @@ class Turn:
                 if not text.strip():
                     self._tell("notice", "the model's reply was empty")
                 return Outcome(text, self._is_quiet(reply))
+            only_looks = all(call.name == "current_time" for call in reply.calls)
+            self._may_be_quiet &= only_looks and self._said_in(reply) in ("", QUIET_REPLY)
             await self._run_tools(reply.calls)
         raise ClawminiError(f"the model was still calling tools after {ROUNDS} rounds, so the turn was ended")
 
@@ -145,6 +151,7 @@ class Turn:
             error = self._describe(response)
             meaning = failures.meaning_of(response.status, response.headers, response.error)
             delay = failures.delay(retries, response.headers, self._clock())
+            may_retry = retries < failures.RETRIES or self._keeps_trying()
             if shown:
                 raise ClawminiError(f"{error}; what came is kept", 502)
             if meaning == "too long" and self._leave_out(context.to_halve(self._items)):
@@ -155,7 +162,7 @@ class Turn:
                 self.setup = self.setup._replace(tools=())
                 self._items = assembly.sendable(self._items, self.setup)
                 self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
-            elif meaning == "passing" and retries < failures.RETRIES and delay <= failures.LONGEST_DELAY:
+            elif meaning == "passing" and may_retry and delay <= failures.LONGEST_DELAY:
                 await asyncio.sleep(delay)
                 retries += 1
             elif meaning in ("too long", "refused"):
@@ -205,15 +212,19 @@ class Turn:
                 )
                 self._tell("notice", notice)
                 self._cut_at = None
+            self._row_ids.append(row.id)
             if response.outcome == "ok" and self._is_quiet(reply):
-                messages.mark(db, [self._opening.id, row.id], "quiet")
+                messages.mark(db, self._row_ids, "quiet")
             return reply
         return Message("assistant", [])
 
     def _is_quiet(self, reply: Message) -> bool:
-        if self._opening.kind != "job" or self._rounds or (self.setup.tools and reply.calls):
-            return False
-        return strip_stamp(reply.text, self.setup.style).strip().strip("*`.") == QUIET_REPLY
+        is_last = not (self.setup.tools and reply.calls)
+        return self._may_be_quiet and is_last and self._said_in(reply) == QUIET_REPLY
+
+    def _said_in(self, reply: Message) -> str:
+        """Returns a reply's text without its thinking, a copied stamp, or the marks around a word."""
+        return strip_stamp(strip_thinking(reply.text), self.setup.style).strip().strip("*`.")
 
     async def _run_tools(self, tool_calls: Sequence[Part]) -> None:
         offered = [tool.name for tool in self.setup.tools]
@@ -224,9 +235,10 @@ class Turn:
 
     async def _add_result(self, result: Part, interval: float | None) -> None:
         message, now = Message("tool", [result]), self._now()
-        await self._store.write(
+        row = await self._store.write(
             lambda db: add_message(db, self._chat_id, message, "message", now, now.at, interval)
         )
+        self._row_ids.append(row.id)
 
     def _now(self) -> Moment:
         return Moment.of(self._clock(), self._toolbox.zone)

@@ -7,7 +7,7 @@ from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show_table
 from clawmini.errors import ClawminiError
 from clawmini.history import chats as stored
-from clawmini.stamps.rules import strip_stamp
+from clawmini.stamps.strip import strip_stamp
 
 
 def chats(arguments: Namespace) -> None:

@@ -12,7 +12,7 @@ from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
 from clawmini.history.database import Connection, Record
 from clawmini.names import check_text
-from clawmini.stamps.rules import strip_stamp
+from clawmini.stamps.strip import strip_stamp
 
 POLL_SECONDS = 0.2
 

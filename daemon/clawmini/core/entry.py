@@ -11,7 +11,7 @@ from clawmini.clients.profile import ClientProfile
 from clawmini.formats import spans
 from clawmini.formats.message import Message, Part, Path, digest
 from clawmini.formats.spans import Edit, Span
-from clawmini.stamps.rules import strip_stamp
+from clawmini.stamps.rules import without_default_stamp
 
 _OPENING = 300  # characters of a block that are compared with a profile
 _WEEKDAY = re.compile(r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)")
@@ -79,7 +79,7 @@ def key_and_link(message: Message) -> tuple[bytes, bytes]:
     if message.role == "assistant":
         text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
         ids = [part.id + part.name for part in (*message.calls, *message.summaries)]
-        key = digest("assistant", strip_stamp(text, "default"), *ids)
+        key = digest("assistant", without_default_stamp(text), *ids)
         signatures = message.thinking and message.signatures
         return key, xxh3_64_digest(key + digest(*signatures)) if signatures else key
     if message.role == "tool":

@@ -77,9 +77,8 @@ class ReminderDispatcher:
         submission = Submission(
             reminder.chat, self._text_of(reminder), reminder.kind, depth=reminder.depth, claim=claim
         )
-        if (
-            reminder.kind == "reminder" and reminder.id not in self._notified
-        ):  # it does not wait for the model
+        # The notification does not wait for the model.
+        if reminder.kind == "reminder" and reminder.id not in self._notified:
             self._notified.add(reminder.id)
             self._notifier.notify(f"Reminder in {reminder.chat}", reminder.text)
         if reminder.kind == "message":  # a person's, which was waiting its turn when the daemon died

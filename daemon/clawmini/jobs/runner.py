@@ -27,10 +27,12 @@ from clawmini.settings.schedule import Schedule
 from clawmini.settings.values import Job
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Zone
+from clawmini.stamps.strip import strip_thinking
 from clawmini.times import Clock, iso
 
 log = logging.getLogger(__name__)
 
+RETRY_SECONDS = 300.0  # a machine that has just woken may have no network yet
 _NOTICEABLY_LATE = timedelta(minutes=10)
 
 
@@ -89,7 +91,7 @@ class Runner:
         self._tasks.busy.add(name)
         try:
             now = iso(self._clock())
-            run_id = await self._store.write(lambda db: runs.start(db, name, None, now, "running"))
+            run_id = await self._store.write(lambda db: runs.start(db, name, None, now))
             await self._run(Submission(known[name].chat, known[name].message, "job", tell=tell), run_id or 0)
         finally:
             self._tasks.busy.discard(name)
@@ -123,7 +125,7 @@ class Runner:
         if job.cron and self._clock() - due > _NOTICEABLY_LATE:  # an interval has no time of its own
             text += f"\n\n(This was due {due_in_words(due, settings)}.)"
         try:
-            reply = await self._run(Submission(job.chat, text, "job"), run_id)
+            reply = await self._run(Submission(job.chat, text, "job", retry_seconds=RETRY_SECONDS), run_id)
         except ClawminiError as error:
             log.warning("job %r failed; `clawmini jobs` says why", name)
             if name not in self._failing:
@@ -142,7 +144,7 @@ class Runner:
             return None
         runs.set_last_due(db, name, state.rhythm, iso(owed.due))
         self._plan(name, state._replace(last_due=owed.due))
-        run_id = runs.start(db, name, iso(owed.due), iso(now), "running")
+        run_id = runs.start(db, name, iso(owed.due), iso(now))
         if run_id and owed.missed:
             why = f"it was due {spell_out(owed.due, zone)}, and could not run before {spell_out(now, zone)}"
             runs.end(db, run_id, "missed", why)
@@ -154,7 +156,7 @@ class Runner:
         try:
             result = await self._service.say(message)
             outcome = "quiet" if result and result.quiet else "ok"
-            return result.text if result and not result.quiet else ""
+            return strip_thinking(result.text) if result and not result.quiet else ""
         except ClawminiError as failure:
             outcome, error = "failed", str(failure)
             raise

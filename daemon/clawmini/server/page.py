@@ -21,7 +21,7 @@ from clawmini.history.store import Store
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
 from clawmini.settings.live import LiveSettings
-from clawmini.stamps.rules import strip_stamp
+from clawmini.stamps.strip import strip_stamp
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -2,16 +2,12 @@
 
 A message that already tells its time gets none. But a pasted old log line must not set the model's
 clock, so only a date near the message's own counts. Patterns see only the two ends of the text.
-
-Small models copy the stamp into their replies. The row keeps the copy, and no view shows it.
 """
 
 import re
 from datetime import date
-from functools import lru_cache
 
 from clawmini.stamps.moment import Moment
-from clawmini.stamps.style import OFF, Piece, style_named
 from clawmini.times import MONTHS
 
 _ENDS = 400
@@ -25,6 +21,9 @@ _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 _ENVELOPE = re.compile(rf"\[(?:{_CHANNELS}) [^\]\n]*{_DATE_AND_TIME}[^\]\n]*\]")
 # A zone is required: without one this is how log lines open.
 _STAMP = re.compile(rf"\[(?:[A-Z][a-z]{{2}} )?{_DATE_AND_TIME}(?::\d\d)? ?[A-Z][A-Za-z0-9_/:+-]*\]")
+_DEFAULT_STAMP = re.compile(
+    r"\s*\[(?:[A-Z][a-z]{2} )?\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)? [A-Z]{3,4}(?:[+-][\d:]+)?\]\s*"
+)
 _CLOSING = re.compile(r"Current time: .*|.*<system-reminder>(?P<inside>[^<]*)</system-reminder>")
 _DATE = re.compile(
     r"(?P<iso>\d{4}-\d\d-\d\d)"
@@ -59,54 +58,7 @@ def _is_near(text: str, moment: Moment) -> bool:
     return abs((day - moment.local.date()).days) <= 1
 
 
-_LONGEST = 120
-_SHAPES = {
-    "weekday": r"[A-Z][a-z]{2}",
-    "date": r"\d{4}-\d\d-\d\d",
-    "time": r"\d\d:\d\d(?::\d\d)?",
-    "zone": r"[A-Z]{3,4}(?:[+-][\d:]+)?",
-    "timezone": r"[\w/+-]+",
-    "later": r"(?:\d+ [a-z]+(?: and \d+ [a-z]+)? later\. )?",
-    "now": r"It is \w+, \w+ \d+, \d{4}, \d+:\d\d [AP]M [\w:+-]+\.",
-    "elapsed": r"\+\d+[dhm](?: \d+[hm])*",
-}
-
-
-def _shape(pieces: tuple[Piece, ...]) -> str:
-    return "".join(re.escape(piece.literal) + _SHAPES.get(piece.field or "", "") for piece in pieces)
-
-
-@lru_cache(maxsize=64)
-def _stamps(style: str) -> tuple[tuple[str, ...], re.Pattern[str]]:
-    """Returns stamps' first characters and their pattern. One with no opening mark could be the answer."""
-    prefixes = [style_named(name).before for name in ("default", "weekday", style) if style != OFF]
-    marked = [p for p in prefixes if p and p[0].literal and all(piece.field != "at" for piece in p)]
-    shapes = "|".join(_shape(pieces).removesuffix(r"\ ") for pieces in marked)
-    return tuple(pieces[0].literal[0] for pieces in marked), re.compile(rf"\s*(?:{shapes or '(?!)'})\s*")
-
-
-def strip_stamp(text: str, style: str | None) -> str:
-    """Removes a copied stamp from a reply, unless that is all of it. Other messages have no `style`."""
-    found = _stamps(style)[1].match(text[:_LONGEST]) if style else None
+def without_default_stamp(text: str) -> str:
+    """Removes one stamp from the start of a reply. Stored keys are made with this, so it must not change."""
+    found = _DEFAULT_STAMP.match(text[:120])
     return (text[found.end() :] or text) if found else text
-
-
-class StampStripper:
-    """Applies `strip_stamp` to a stream, holding back the opening only while it could be a stamp."""
-
-    def __init__(self, style: str) -> None:
-        self._style = style
-        self._held: str | None = ""
-
-    def feed(self, text: str) -> str:
-        if self._held is None:
-            return text
-        self._held += text
-        opening = self._held.lstrip()
-        could_be = not opening or opening.startswith(_stamps(self._style)[0])
-        decided = len(self._held) >= _LONGEST or strip_stamp(self._held, self._style) != self._held
-        return self.flush() if decided or not could_be else ""
-
-    def flush(self) -> str:
-        held, self._held = self._held, None
-        return strip_stamp(held or "", self._style)

@@ -35,6 +35,11 @@ _NAMES: dict[str, Callable[[Moment], str]] = {
     "s": lambda moment: str(int(moment.instant.timestamp())),
     "Z": lambda moment: moment.zone_label,
 }
+_ZONE_SHAPE = r"[A-Z]{3,4}(?:[+-][\d:]+)?"
+_DIRECTIVE_SHAPES = dict.fromkeys("aAbBp", "[A-Z][a-zM]++") | {
+    "Y": r"\d{4}", "G": r"\d{4}", "j": r"\d{1,3}+", "f": r"\d{1,6}+", "s": r"\d++", "z": r"[+-]\d{4}",
+    "Z": _ZONE_SHAPE, "%": "%",
+}  # fmt: skip
 _LETTERS = _NUMERIC | _NAMES.keys() | _SHORTHANDS.keys()
 
 
@@ -60,6 +65,20 @@ def _strftime(pattern: str, moment: Moment) -> str:
     return _DIRECTIVE.sub(fill, pattern)
 
 
+def _strftime_shape(pattern: str) -> str:
+    """Returns a regular expression for whatever `_strftime` makes of a pattern."""
+    literal, *rest = _DIRECTIVE.split(pattern)
+    shape = re.escape(literal)
+    for letter, literal in zip(rest[1::3], rest[2::3], strict=True):
+        shape += (
+            _strftime_shape(_SHORTHANDS[letter])
+            if letter in _SHORTHANDS
+            else _DIRECTIVE_SHAPES.get(letter, r" ?\d{1,2}+")
+        )
+        shape += re.escape(literal)
+    return shape
+
+
 def _units(moment: Moment) -> list[tuple[int, str]]:
     """Splits the elapsed time into days, hours and minutes, without those that are zero."""
     hours, minutes = divmod(moment.elapsed // 60, 60)
@@ -81,15 +100,20 @@ def _later(moment: Moment) -> str:
 _NOW = "It is %A, %B %-d, %Y, %-I:%M %p %Z."
 
 
-_FIELDS: dict[str, Callable[[Moment], str]] = {
-    "weekday": lambda moment: WEEKDAYS[moment.local.weekday()][:3],
-    "date": lambda moment: moment.local.date().isoformat(),
-    "time": lambda moment: moment.local.time().isoformat("minutes"),
-    "zone": lambda moment: moment.zone_label,
-    "timezone": lambda moment: moment.timezone,
-    "elapsed": _elapsed,
-    "later": _later,
-    "now": lambda moment: _strftime(_NOW, moment),
+class _Field(NamedTuple):
+    fill: Callable[[Moment], str]
+    shape: str  # a regular expression for whatever `fill` returns
+
+
+_FIELDS = {
+    "weekday": _Field(lambda moment: WEEKDAYS[moment.local.weekday()][:3], r"[A-Z][a-z]{2}"),
+    "date": _Field(lambda moment: moment.local.date().isoformat(), r"\d{4}-\d\d-\d\d"),
+    "time": _Field(lambda moment: moment.local.time().isoformat("minutes"), r"\d\d:\d\d(?::\d\d)?"),
+    "zone": _Field(lambda moment: moment.zone_label, _ZONE_SHAPE),
+    "timezone": _Field(lambda moment: moment.timezone, r"[\w/+-]+"),
+    "elapsed": _Field(_elapsed, r"\+\d+[dhm](?: \d+[hm])*"),
+    "later": _Field(_later, r"(?:\d+ [a-z]+(?: and \d+ [a-z]+)? later\. )?"),
+    "now": _Field(lambda moment: _strftime(_NOW, moment), _strftime_shape(_NOW)),
 }
 
 
@@ -103,7 +127,12 @@ class Piece(NamedTuple):
     def fill(self, moment: Moment) -> str:
         if self.field == "at":
             return self.literal + _strftime(self.pattern, moment)
-        return self.literal + (_FIELDS[self.field](moment) if self.field in _FIELDS else "")
+        return self.literal + (_FIELDS[self.field].fill(moment) if self.field in _FIELDS else "")
+
+    @property
+    def shape(self) -> str:
+        """A regular expression for what the field gives."""
+        return _FIELDS[self.field].shape if self.field in _FIELDS else _strftime_shape(self.pattern)
 
 
 class Style(NamedTuple):
