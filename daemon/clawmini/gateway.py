@@ -73,6 +73,8 @@ class Gateway:
             return self._store.read(lambda _: self._core.pending(endpoint.groups["id"]))
         if endpoint.purpose == "unstamped":
             raise _PassesUnstamped("its endpoint takes no messages")
+        if headers.get("Authorization", "").startswith("AWS4-") or "X-Amz-Signature=" in outgoing.path:
+            raise _PassesUnstamped("it is signed, so a stamp would have it refused")
         is_count = endpoint.purpose == "count"
         try:
             request = parse(self.cache, endpoint, outgoing.body, headers)

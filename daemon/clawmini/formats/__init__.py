@@ -4,12 +4,17 @@ from functools import lru_cache
 
 from clawmini.formats.anthropic import Anthropic
 from clawmini.formats.base import Endpoint, Format, WritableFormat
+from clawmini.formats.clouds import Bedrock, Vertex
+from clawmini.formats.gemini import Gemini
+from clawmini.formats.ollama import Ollama
 from clawmini.formats.openai_chat import ChatCompletions
 from clawmini.formats.openai_responses import Responses
 
 DEFAULT = ChatCompletions()  # for our own messages, and for errors on a path of no format
 WRITABLE: dict[str, WritableFormat] = {one.name: one for one in (DEFAULT, Responses(), Anthropic())}
-FORMATS: dict[str, Format] = {**WRITABLE}
+FORMATS: dict[str, Format] = {
+    one.name: one for one in (*WRITABLE.values(), Gemini(), Ollama(), Vertex(), Bedrock())
+}
 
 
 @lru_cache(maxsize=64)

@@ -41,10 +41,11 @@ class Anthropic(WritableFormat):
         "count": re.compile("POST .*/messages/count_tokens"),
     }
     system_fields = ("system",)
-    option_fields = ("model", "stream", "thread", "compaction", "container")
+    option_fields: tuple[str, ...] = ("model", "stream", "thread", "compaction", "container", "max_tokens")
 
     def options(self, fields: Json, endpoint: Endpoint) -> Options:
         options = super().options(fields, endpoint)
+        options.is_probe = fields.get("max_tokens") == 1
         options.compacts = bool(fields.get("compaction"))
         options.previous_response = as_str(as_dict(fields.get("thread")).get("previous_message_id"))
         options.results_are_data = bool(fields.get("container"))  # code that runs there can call tools
@@ -58,7 +59,7 @@ class Anthropic(WritableFormat):
         return Message("tool" if only_results else role_of(items[0]), parts)
 
     def reply(self) -> Reply:
-        return _Reply()
+        return AnthropicReply()
 
     def error(self, status: int, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
@@ -115,7 +116,7 @@ def _write_block(part: Part) -> Json | None:
     return None
 
 
-class _Reply(Reply):
+class AnthropicReply(Reply):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int | None, Json] = {}

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -35,6 +35,7 @@ class Options(Struct):
     compacts: bool = False  # the provider is to summarise messages that it may have answered already
     previous_response: str = ""  # the provider holds the messages up to this reply
     conversation: str = ""  # the provider holds the messages under this id
+    is_probe: bool = False  # it asks for a single token
     results_are_data: bool = False  # a program reads the tool results, so they must not be stamped
 
     @property
@@ -65,6 +66,10 @@ class Format(ABC):
         """Reads one message from its items' JSON, with commas between. A bare string is the user's text."""
         values = spans.loads(b"[%b]" % items)
         return Message.saying("user", values[0]) if isinstance(values[0], str) else self.read(values)
+
+    def address(self, base: str, path: str, header_names: Set[str]) -> str | None:
+        """Joins a provider's base path and a request's, if this format's paths do not lie under that base."""
+        return None
 
     def options(self, fields: Json, endpoint: Endpoint) -> Options:
         """Reads the values of `option_fields`."""

@@ -82,6 +82,13 @@ def locate(data: bytes, path: tuple[str | int, ...]) -> Span:
     return span
 
 
+def add_field(data: bytes, path: tuple[str | int, ...], name: str, value: object) -> Edit:
+    """Returns the edit that adds a last field to the object at a path."""
+    start, end = locate(data, path)
+    comma = b"," if data[start + 1 : end - 1].strip() else b""
+    return end - 1, end - 1, comma + dumps({name: value})[1:-1]
+
+
 def advance(data: bytes, at: int, characters: int) -> int:
     """Returns the offset that lies so many characters further on in a JSON string."""
     found = re.compile(b"%b{%d}+" % (_CHARACTER, characters)).match(data, at)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from yarl import URL
 
 from clawmini.errors import ClawminiError
+from clawmini.formats import FORMATS
 from clawmini.settings.values import ECHO, Provider
 from clawmini.upstream.echo import echo
 
@@ -49,9 +50,12 @@ class Incoming:
 
 
 @lru_cache(maxsize=256)
-def url_for(provider: Provider, path: str) -> URL:
+def url_for(provider: Provider, path: str, header_names: frozenset[str] = frozenset()) -> URL:
     """Joins a base URL and a path. Clients disagree on which of them holds `/v1`, so it is sent once."""
     base = URL(provider.base_url)
+    for wire in FORMATS.values():
+        if whole := wire.address(base.raw_path.rstrip("/"), path, header_names):
+            return URL(str(base.with_path("")).rstrip("/") + whole, encoded=True)
     bare = re.sub(r"^(?:/v1(?=[/?]|$))+", "", path)
     if re.search(r"/v\d", base.path):
         path = bare
@@ -135,13 +139,14 @@ class ProviderClient:
             kind, body = echo(outgoing.path, outgoing.body)
             return Incoming(200, {"Content-Type": kind}, body)
         base_url = outgoing.provider.base_url
+        headers = list(outgoing.headers)
         may_close = outgoing.streams and not self._keeps_connections.get(base_url)
         session = self._single_use if may_close else self._pooled
         try:
             response = await session.request(
                 outgoing.method,
-                url_for(outgoing.provider, outgoing.path),
-                headers=list(outgoing.headers),
+                url_for(outgoing.provider, outgoing.path, frozenset([name.lower() for name, _ in headers])),
+                headers=headers,
                 data=outgoing.body or None,
                 allow_redirects=False,
                 proxy=_proxy_for(outgoing.provider),
