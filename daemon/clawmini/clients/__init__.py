@@ -1,17 +1,35 @@
 """The clients that clawmini knows, one module of data each, and how a request is traced to one."""
 
+import json
 import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from clawmini.clients import aider, codex, opencode
+from clawmini.clients import (
+    aider,
+    claude,
+    cline,
+    codex,
+    continue_,
+    crush,
+    gemini,
+    open_webui,
+    opencode,
+    pi,
+    qwen,
+)
 from clawmini.clients.profile import ClientProfile
 
-PROFILES: list[ClientProfile] = [module.PROFILE for module in (aider, codex, opencode)]
+PROFILES: list[ClientProfile] = [
+    module.PROFILE
+    for module in (aider, claude, cline, codex, continue_, crush, gemini, open_webui, opencode, pi, qwen)
+]
 UNKNOWN = ClientProfile("")
 PROMPT_BYTES = 400  # of a system prompt, in which a client's words are looked for
+TOOLS_BYTES = 4000  # of a request's tools, likewise
 
 _SESSION_HEADERS = list(dict.fromkeys(name for profile in PROFILES for name in profile.session_headers))
+_SIGNS = {json.dumps(sign)[:-1].encode(): profile for profile in PROFILES for sign in profile.signs}
 
 
 @lru_cache(maxsize=64)
@@ -20,6 +38,11 @@ def recognise(user_agent: str, prompt: bytes) -> ClientProfile:
     by_agent = [one for one in PROFILES if user_agent.lower().startswith(one.user_agents)]
     by_prompt = [one for one in PROFILES if any(words.encode() in prompt for words in one.prompts)]
     return (by_agent or by_prompt or [UNKNOWN])[0]
+
+
+def by_signs(json_text: bytes) -> ClientProfile:
+    """Returns the profile of the client whose words open a string in this piece of a request."""
+    return next((profile for sign, profile in _SIGNS.items() if sign in json_text), UNKNOWN)
 
 
 def product_of(user_agent: str) -> str:

@@ -8,6 +8,8 @@ PROFILE = ClientProfile(
     "codex",
     user_agents=("codex",),
     session_headers=("thread-id", "session-id"),
+    parent_header="x-codex-parent-thread-id",
+    side_headers=(("x-openai-subagent", "guardian"), ("x-openai-subagent", "memory_consolidation")),
     project=re.compile(r"<cwd>([^<]+)</cwd>"),
     tags=(*COMMON_TAGS, "skill", "subagent_notification", "turn_aborted", "user_shell_command"),
     context=(*COMMON_CONTEXT, "Another language model started to solve this problem"),

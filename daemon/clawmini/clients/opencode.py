@@ -8,6 +8,7 @@ PROFILE = ClientProfile(
     "opencode",
     user_agents=("opencode",),
     session_headers=("x-session-id",),
+    parent_header="x-parent-session-id",
     project=re.compile(r"Working directory: (.+)"),
     context=(
         *COMMON_CONTEXT,

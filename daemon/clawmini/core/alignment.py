@@ -131,7 +131,10 @@ class Aligner(Struct):
     def _pair(self, candidate: Candidate, last: int, row_id: int | None) -> Pairing:
         """Lays the history's last message on a row of the candidate, or else on the candidate's end."""
         stored = self.threads.of(candidate.call_id).rows
-        if candidate.reply_id and self.request.entries[last].role == "assistant":
+        holds_reply = (
+            self.request.entries[last].role == "assistant" or candidate.found_id == candidate.reply_id
+        )
+        if candidate.reply_id and holds_reply:
             stored = stored + messages.rows(self.db, [candidate.reply_id])
         places = (at for at in reversed(range(len(stored))) if stored[at].id == row_id)
         pairing = Pairing(self.db, self.request, self.end, candidate, stored)

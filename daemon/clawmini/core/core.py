@@ -6,9 +6,10 @@ Both run inside a transaction of the caller's, who sends the call in between.
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
-from clawmini.core import stamping
+from clawmini.core import linking, stamping
 from clawmini.core.alignment import ABANDONED, RETRY_WINDOW, Aligner, Alignment
 from clawmini.core.entry import key_and_link
 from clawmini.core.request import Request
@@ -24,6 +25,7 @@ from clawmini.history.layouts import shared_start
 from clawmini.history.messages import RESULT, Row
 from clawmini.history.threads import Threads
 from clawmini.stamps.moment import Moment
+from clawmini.stamps.style import OFF
 from clawmini.times import iso
 
 _SETUP = {
@@ -62,6 +64,8 @@ class Core:
     def prepare(self, request: Request, provider: str, arrival: Arrival) -> Call:
         """Stores what is new in a request, stamps it, and records the call before it leaves."""
         db, entries, now = self._db, request.entries, arrival.moment.at
+        if request.is_classifier:
+            arrival = replace(arrival, style=OFF)
         links = b"".join([entry.link for entry in entries])
         if prefill := self._take_prefill(request, links):
             links = links[:-8]
@@ -196,8 +200,20 @@ class Core:
             chat_id = chat_id or found.chat_id
         if merged := self._merged(storer, found, chat_id):
             chat_id, storer.merged = merged
+        if request.profile.name and not request.session and not request.is_side:
+            chat_id = self._link(request, chat_id, since)
         storer.chat_id = chat_id or self._new_chat(request)
         return found
+
+    def _link(self, request: Request, chat_id: int | None, since: str) -> int | None:
+        """Returns the chat of a request that names no session, and notes the parent of a subagent's."""
+        db = self._db
+        chat_id = chat_id or linking.summarised_chat(db, request)
+        if chat_id:
+            request.parent_session = chats.parent_session(db, chat_id)
+        elif parent := linking.delegating_chat(db, request, since):
+            request.parent_session = chats.ensure_session(db, parent)
+        return chat_id
 
     def _first_new(self, request: Request) -> int:
         """Returns the index of the person's last message, or else of the tool results at the end."""
@@ -242,7 +258,7 @@ class Core:
     def _new_chat(self, request: Request) -> int:
         """Makes a chat, named after the client and the first words of the last question."""
         entries, client = request.entries, request.client
-        if request.is_side and not request.session:
+        if request.is_side:
             return chats.named(self._db, f"{client}/{chats.SIDE_REQUESTS}", client)
         questions = (at for at in reversed(range(len(entries))) if entries[at].role == "user")
         asked = next((request.message(at).text for at in questions), "")

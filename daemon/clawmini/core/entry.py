@@ -1,6 +1,7 @@
 """Reads one message of a request into an entry, which holds no text and so is cheap to remember."""
 
 import re
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -11,12 +12,13 @@ from clawmini.clients.profile import ClientProfile
 from clawmini.formats import spans
 from clawmini.formats.message import Message, Part, Path, digest
 from clawmini.formats.spans import Edit, Span
+from clawmini.history.messages import RESULT
 from clawmini.stamps.rules import without_default_stamp
 
 _OPENING = 300  # characters of a block that are compared with a profile
 _WEEKDAY = re.compile(r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)")
 
-Mark = Literal["side", "synthetic", "ambiguous", "tools"]
+Mark = Literal["side", "classifier", "aside", "synthetic", "ambiguous", "tools"]
 
 
 class Entry(Struct, gc=False):
@@ -36,7 +38,7 @@ class Entry(Struct, gc=False):
     date_line: Span | None = None
     names_weekday: bool = False  # in its date line
     blocks: tuple[tuple[str, Path], ...] = ()  # the digest and place of each text in a user message
-    typed: tuple[str, ...] = ()  # the digests of those that the person wrote
+    typed: tuple[str, ...] = ()  # the digests of those that the person wrote; RESULT for one in a result
     result: Path = ()  # the place of its last tool result
     spliced: tuple[object, list[Edit]] = (None, [])  # its latest edits, with what they were made from
 
@@ -64,10 +66,11 @@ def read_entry(whole: Message, own: Message, json: bytes, json_digest: int, prof
         entry.result, entry.evidence = whole.results[-1].path, own.evidence
     if whole.role == "user":
         entry.blocks = tuple([(part.digest, part.path) for part in whole.texts if part.text.strip()])
-        if own.role == "user":
-            paths = [part.path for part in own.texts]
-            entry.typed = tuple([block for block, path in entry.blocks if path in paths])
-            entry.identified = bool(_lasting_id(own))
+    if own.role == "user":
+        paths = [part.path for part in own.texts]
+        entry.typed = (RESULT,) * paths.count(()) if entry.result else ()
+        entry.typed += tuple([block for block, path in entry.blocks if path in paths])
+        entry.identified = bool(_lasting_id(own))
     if profile.side or profile.synthetic or profile.ambiguous:
         entry.mark = _mark_of(whole, profile)
     return entry
@@ -91,13 +94,47 @@ def key_and_link(message: Message) -> tuple[bytes, bytes]:
 
 def own_part(message: Message, profile: ClientProfile) -> Message:
     """Returns a user message without what the client added to it. If nothing else is left, it is context."""
-    if message.role != "user":
+    found = [
+        text
+        for pattern in profile.in_results
+        for one in message.results
+        for text in pattern.findall(one.text)
+    ]
+    if message.role != "user" and not found:
         return message
-    kept = [part for part in message.parts if part.kind != "text" or not _is_context(part.text, profile)]
-    if len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept):
+    if question := _aside_in(message, profile):
+        return message.with_parts([question, *message.attachments])
+    kept = _without_context(message.parts, profile)
+    is_context = len(kept) < len(message.parts) and not any(p.kind == "text" and p.text.strip() for p in kept)
+    if is_context and not found:
         return message.with_role("tool" if message.results else "system")
     kept = [_as_typed(part, profile) if part.kind == "text" else part for part in kept]
-    return message if kept == message.parts else message.with_parts(kept)
+    kept[:0] = [Part("text", text) for text in found]
+    return message if kept == message.parts else Message("user", kept, message.id)
+
+
+def _aside_in(message: Message, profile: ClientProfile) -> Part | None:
+    """Returns a typed side question. What lies before it comes again with the conversation's next message."""
+    for opening, command in profile.asides:
+        for notice, question in pairwise(message.texts):
+            if notice.text.startswith(opening):
+                return replace(question, text=command + question.text)
+    return None
+
+
+def _without_context(parts: list[Part], profile: ClientProfile) -> list[Part]:
+    kept = []
+    awaited: list[str] = []  # how the last block opens, of each insert that has begun
+    for part in parts:
+        opening = part.text[:_OPENING].lstrip()
+        is_own = part.kind != "text" or not _is_context(part.text, profile)
+        if is_own and part.kind == "text" and awaited:
+            if opening.startswith(awaited[-1]):
+                awaited.pop()
+            continue
+        kept += [part] if is_own else []
+        awaited += [last for first, last in profile.inserts if opening.startswith(first)]
+    return kept
 
 
 def _is_context(text: str, profile: ClientProfile) -> bool:
@@ -152,6 +189,10 @@ def _date_line_in(text: str, profile: ClientProfile) -> re.Match[str] | None:
 
 def _mark_of(message: Message, profile: ClientProfile) -> Mark | None:
     openings = [part.text[:_OPENING].lstrip() for part in message.texts]
+    if _aside_in(message, profile):
+        return "aside"
+    if message.role == "system" and any(opening.startswith(profile.classifiers) for opening in openings):
+        return "classifier"
     if any(opening.startswith(profile.side) for opening in openings):
         return "side"
     if openings and openings[0].startswith(profile.synthetic):

@@ -44,6 +44,7 @@ class Request(Struct):
     session: str = ""
     parent_session: str = ""  # of a subagent
     is_side: bool = False
+    is_classifier: bool = False  # a side request that judges the conversation, and so gets it as it is
     # One of our own comes with its chat, and a row for each message after the system prompt.
     chat_id: int | None = None
     rows: Sequence[Row] = ()
@@ -119,6 +120,11 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
     if not (places or options.is_held_by_provider):
         raise UnknownShapeError
     profile = clients.recognise(agent, _prompt_of(wire, body, fields, prefix.spans or places))
+    if profile is clients.UNKNOWN:
+        profile = clients.by_signs(
+            _start_of(body, fields.get("tools"), clients.TOOLS_BYTES)
+            + _start_of(body, places[-1] if places else None, clients.PROMPT_BYTES)
+        )
     request = Request(wire, body, options, profile, client=profile.name or clients.product_of(agent))
 
     seen = prefix.entries
@@ -175,7 +181,11 @@ def _prompt_of(wire: Format, body: bytes, fields: dict[str, Span], places: list[
             _SYSTEM_ROLE.search(body, start, min(end, start + 50)) or _SYSTEM_ROLE.search(body, end - 50, end)
         ):
             return b""
-    return body[start : min(end, start + clients.PROMPT_BYTES)]
+    return _start_of(body, (start, end), clients.PROMPT_BYTES)
+
+
+def _start_of(body: bytes, span: Span | None, most: int) -> bytes:
+    return body[span[0] : min(span[1], span[0] + most)] if span else b""
 
 
 def _read(
@@ -224,14 +234,19 @@ def _read_headers(request: Request, headers: Mapping[str, str]) -> None:
     """Notes which conversation a request belongs to, and whether it is a side request."""
     profile, entries = request.profile, request.entries
     request.session = storable(request.options.conversation or clients.session_of(headers))[:200]
-    if request.session and profile.subagent_header and (subagent := headers.get(profile.subagent_header)):
-        request.parent_session = request.session
+    request.parent_session = parent = storable(headers.get(profile.parent_header, ""))[:200]
+    if request.session and (subagent := headers.get(profile.subagent_header)):
+        request.parent_session = f"{request.session}/{parent}" if parent else request.session
         request.session += f"/{storable(subagent)[:200]}"
     if profile.side or profile.side_headers:
         last = next((entry for entry in reversed(entries) if entry.blocks or entry.role != "system"), None)
         prompt = [entry for entry in entries[: request.prompt_length] if not entry.blocks]
-        request.is_side = any(entry and entry.mark == "side" for entry in (*prompt, last)) or any(
-            headers.get(name) == value for name, value in profile.side_headers
+        marks = {entry.mark for entry in (*prompt, last) if entry}
+        is_named = any(headers.get(name) == value for name, value in profile.side_headers)
+        is_probe = profile.probes and request.options.is_probe
+        request.is_classifier = "classifier" in marks
+        request.is_side = "aside" not in marks and (
+            request.is_classifier or "side" in marks or is_named or is_probe
         )
 
 

@@ -7,6 +7,7 @@ from clawmini.formats.reply import Response
 from clawmini.history.database import Connection, Record, new_uid, storable
 
 MOST_CANDIDATES = 32
+_RECENT_CALLS = 200
 
 
 class Start(Struct):
@@ -182,6 +183,17 @@ def latest(db: Connection, chat_id: int | None, most: int) -> list[Candidate]:
         CROSS JOIN chats ON chats.id = chat_id WHERE client IS NOT NULL AND NOT side
     """
     return [Candidate(*record) for record in db.execute(query, (most,))]
+
+
+def recent_replies(db: Connection, client: str, *, side: bool, since: str = "") -> list[Record]:
+    """Returns the replies that a client got among the latest calls, newest first, with their chats."""
+    query = f"""
+        SELECT calls.chat_id, name, content, tool_calls
+        FROM (SELECT * FROM visible_calls ORDER BY id DESC LIMIT {_RECENT_CALLS}) AS calls
+        CROSS JOIN chats ON chats.id = calls.chat_id CROSS JOIN messages ON messages.id = reply_id
+        WHERE client = ? AND side = ? AND stored_at > ? ORDER BY calls.id DESC
+    """
+    return db.execute(query, (client, side, since)).fetchall()
 
 
 def went_on(db: Connection, candidates: list[Candidate]) -> dict[int, str]:

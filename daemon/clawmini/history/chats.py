@@ -1,9 +1,9 @@
 """Chats: a name for a conversation and its branches."""
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record
+from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid
 
-SIDE_REQUESTS = "side-requests"  # a client's chat for those that name no conversation
+SIDE_REQUESTS = "side-requests"  # a client's chat for those that belong to no stored conversation
 
 
 def find(db: Connection, name: str) -> int | None:
@@ -48,6 +48,16 @@ def with_session(db: Connection, session: str) -> int | None:
     query = "SELECT id FROM chats WHERE session = ? AND active_at IS NOT NULL ORDER BY id DESC LIMIT 1"
     found = db.execute(query, (session,)).fetchone()
     return found[0] if found else None
+
+
+def ensure_session(db: Connection, chat_id: int) -> str:
+    """Returns a chat's session, for a subagent's chat to name. One that has none is given one."""
+    db.execute("UPDATE chats SET session = ? WHERE id = ? AND session IS NULL", (new_uid(), chat_id))
+    return str(db.execute("SELECT session FROM chats WHERE id = ?", (chat_id,)).fetchone()[0])
+
+
+def parent_session(db: Connection, chat_id: int) -> str:
+    return db.execute("SELECT parent_session FROM chats WHERE id = ?", (chat_id,)).fetchone()[0] or ""
 
 
 def is_own(db: Connection, chat_id: int) -> bool:
