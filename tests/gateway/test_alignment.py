@@ -1,10 +1,11 @@
+import json
 from itertools import pairwise
 
 import pytest
 
 from tests.support.client import Client, assistant, extends, stamped, system, text, user
-from tests.support.provider import Pause, refuse
-from tests.support.replies import say
+from tests.support.provider import Pause, Raw, refuse
+from tests.support.replies import event, say
 from tests.support.world import until
 
 
@@ -252,3 +253,159 @@ def test_where_the_stamp_goes_in_a_message_of_blocks(world):
     for content, expected in cases:
         client.ask([user(content)])
         assert world.provider.last.messages == [user(expected)]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    "words", [None, "**Looking** at it, now", "Looking at it now.\n\nSources: a", "Looking"]
+)
+def test_a_first_reply_that_comes_back_changed_costs_no_stamp(world, words, restart):
+    client = Client(world)
+    world.provider.will(say("Looking at it now.", calls=[] if words else [("read", {})]))
+    talk(client, "hi")
+    client.history[-1]["content"] = words
+    if restart:
+        world.restart()
+    assert client.say("more" if words else client.tool_result("x"))[0] == stamped("09:07", "hi")
+    assert (len(chats(world)), len(world.said("assistant"))) == (1, 2)
+
+
+def test_a_prompt_that_is_polled_through_an_outage_is_never_older_than_the_retry_window(world):
+    world.provider.usual = lambda request: refuse(503, "down")
+    for _ in range(37):
+        Client(world).post([user("status?")])
+        world.later(minutes=5)
+    assert [request.texts[0] for request in world.provider.requests[-3:]] == [
+        stamped(clock, "status?") for clock in ("11:57", "11:57", "12:07")
+    ]
+
+
+def test_a_client_that_hung_up_after_part_of_a_reply_is_asking_anew(world):
+    client = Client(world, stream=True)
+    world.provider.will(Pause(say("one ", "two"), after="one"))
+    connection = world.open(client.path, client.body([user("count")]))
+    with connection.getresponse() as response:
+        while b"one" not in response.readline():
+            pass
+    connection.close()
+    until(lambda: world.outcomes() == ["cancelled"])
+    world.later(minutes=2)
+    client.post([user("count")])
+    assert world.provider.last.texts == [stamped("09:09", "count")]
+
+
+def test_a_question_that_was_wrapped_within_a_line_keeps_its_time(world, api):
+    client = Client(world, api)
+    reply = client.ask([user("Context: the manual\nQuestion: Why?\nAnswer:")])
+    world.later(minutes=1)
+    client.history = [user("Why?"), *reply]
+    assert client.say("And?") == [stamped("09:07", "Why?"), stamped("09:08", "And?")]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_window_of_stock_phrases_gives_the_right_time_or_none_and_stores_nothing_twice(world, restart):
+    world.provider.usual = lambda request: say("Done.")
+    history, times = [], []
+    for minute, words in enumerate(["start", "yes", "yes", "yes", "yes", "undo", "yes", "other", "yes"], 7):
+        if words == "undo":
+            del history[-2:], times[-1]
+        else:
+            history.append(user(words))
+            times.append(f"09:{minute:02}")
+            history += Client(world).ask(history[-7:])
+            seen = world.provider.last.texts
+            assert all(said[12:17] == at or said[0] != "[" for said, at in zip(seen, times[-4:], strict=True))
+        world.later(minutes=1)
+        if restart:
+            world.restart()
+    assert seen[-2:] == [stamped("09:14", "other"), stamped("09:15", "yes")]
+    assert (len(world.said()), len(chats(world))) == (8, 1)
+
+
+@pytest.mark.parametrize("prompts", [1, 3])
+def test_a_hundred_conversations_that_open_alike_each_keep_their_own_time(world, prompts):
+    world.configure(timestampPrefix="{at:%s} ").provider.usual = lambda request: say("Hello!")
+    clients, openings = [Client(world) for _ in range(100)], []
+    for number, client in enumerate(clients):
+        client.history = [system(f"Prompt {number % prompts}")]
+        openings += client.say("hi")
+        world.later(seconds=3)
+    assert [client.say(f"question {n}")[0] for n, client in enumerate(clients)] == openings
+    assert len(chats(world)) == 100
+
+
+def test_twins_that_are_both_in_use_get_no_time_rather_than_each_others(world):
+    world.provider.usual = lambda request: say("Hello!")
+    first, second = Client(world), Client(world)
+    talk(first, "hi")
+    talk(second, "hi")
+    assert first.say("more") == ["hi", stamped("09:09", "more")]
+
+
+def test_a_call_id_outweighs_text_and_recency(world, api):
+    clients = [Client(world, api) for _ in range(40)]
+    world.provider.usual = lambda request: say("Looking.", calls=[("read", {})])
+    for client in clients:
+        talk(client, "hi")
+    first = clients[0]
+    if api == "openai-chat":
+        first.history[-1]["content"] = None
+    else:
+        del (first.history if api == "openai-responses" else first.history[-1]["content"])[-2]
+    assert first.say(first.tool_result("x")) == [stamped("09:07", "hi")]
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-session-id": "s"}])
+@pytest.mark.parametrize("before", [[], ["earlier"]])
+def test_failed_messages_that_are_merged_into_the_next_each_keep_their_time(world, headers, before):
+    client = Client(world, "claude", headers)
+    for words in before:
+        client.say(words)
+    blocks = [text("first try"), text("first try"), text("third try")]
+    for count in (1, 2):
+        world.provider.will(refuse(400, "no"))
+        client.post([*client.history, user(blocks[:count])])
+        world.later(minutes=1)
+    client.say(blocks)
+    world.restart()
+    merged = "|".join(stamped(f"09:0{7 + n}", block["text"]) for n, block in enumerate(blocks))
+    assert client.say("next")[-2] == merged
+    assert (world.said(), len(chats(world))) == ([*before, "first try", "first try", "third try", "next"], 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_of_several_choices_is_stored_and_can_be_gone_on_from(world, stream):
+    field = "delta" if stream else "message"
+    choices = [
+        {"index": n, field: assistant(words), "finish_reason": "stop"} for n, words in enumerate("ABC")
+    ]
+    events = [*(event({"choices": [choice]}) for choice in choices), b"data: [DONE]\n\n"]
+    world.provider.will(Raw(200, events if stream else json.dumps({"choices": choices}).encode()))
+    Client(world, n=3, stream=stream).post([user("pick")])
+    assert world.said("assistant") == ["A", "B", "C"]
+    for words in "CBA":
+        world.later(minutes=1)
+        Client(world).ask([user("pick"), assistant(words), user("why?")])
+        assert world.provider.last.texts[0] == stamped("09:07", "pick")
+    assert (len(chats(world)), len(world.said("assistant"))) == (1, 6)
+
+
+def test_two_calls_that_differ_only_in_their_tool_are_each_stored_as_they_are(world):
+    def call(name):
+        function = {"name": name, "arguments": "{}"}
+        return assistant(None) | {"tool_calls": [{"id": "call_0", "function": function}]}
+
+    result = {"role": "tool", "tool_call_id": "call_0", "content": "x"}
+    Client(world).ask([user("go"), call("read"), result, call("write"), result])
+    names = world.column(
+        "SELECT json_extract(tool_calls, '$[0].name') FROM messages WHERE tool_calls NOTNULL"
+    )
+    assert names == ["read", "write"]
+
+
+def test_a_scripts_session_header_does_not_make_it_a_known_client(world):
+    client = Client(world, headers={"X-Session-Id": "s"})
+    assert client.say("<path>/usr/bin</path> is missing") == [
+        stamped("09:07", "<path>/usr/bin</path> is missing")
+    ]
+    assert world.sql("SELECT client, role FROM history LIMIT 1") == [("client", "user")]

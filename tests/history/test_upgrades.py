@@ -52,6 +52,25 @@ def test_a_released_database_opens_whole_and_goes_on_with_the_same_stamps(idle, 
     assert go_on(idle, then["histories"]) == then["requests"]
 
 
+@pytest.mark.parametrize("source", ["history.db.gz", "export.jsonl.gz"])
+def test_clients_conversations_of_format_1_go_on_with_the_same_bytes(idle, source):
+    """Each of `requests.jsonl` goes on from the sample, and has what 0.1.0 then sent for it."""
+    sample = gzip.decompress((RELEASED / "clients-1" / source).read_bytes())
+    if source == "history.db.gz":
+        Path(idle.workspace.database).write_bytes(sample)
+    else:
+        idle.cli("import", "-", input=sample.decode())
+    idle.at("2026-03-30 12:00").start()
+    chats = idle.column("SELECT count(*) FROM chats")
+    for then in map(json.loads, (RELEASED / "clients-1/requests.jsonl").read_text().splitlines()):
+        idle.http(then["path"], then["body"], then["headers"])
+        weekday = "NEXT\\n\\n<system-reminder>Today is Monday.</system-reminder>"
+        assert idle.provider.last.body.decode().replace(weekday, "NEXT") == then["sent"]
+    assert idle.column("SELECT count(*) FROM chats") == chats
+    old = json.loads(idle.http("-/seen?call=1").body)
+    assert (old["exact"], old["messages"][1]["pieces"][0]) == (False, ["stamp", "[2026-03-30 09:07 EDT] "])
+
+
 def write_sample(world):
     histories = {}
     for api in APIS:

@@ -15,6 +15,7 @@ class Say:
     calls: list[tuple[str, object]] = field(default_factory=list)
     signature: str | None = None
     input_tokens: int = 10
+    cache_writes: int = 0
     stop: str | None = None
     model: str = "m"
     id: str = field(default_factory=lambda: uuid4().hex[:12])
@@ -48,7 +49,7 @@ def chat(reply, stream):
         "completion_tokens": 3,
         "total_tokens": reply.input_tokens + 3,
     }
-    usage["prompt_tokens_details"] = {"cached_tokens": 4}
+    usage["prompt_tokens_details"] = {"cached_tokens": 4, "cache_write_tokens": reply.cache_writes}
     calls = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         for call_id, name, arguments in reply.tool_calls()
@@ -90,6 +91,7 @@ def responses(reply, stream):
     ]
     usage = {"input_tokens": reply.input_tokens, "output_tokens": 3, "total_tokens": reply.input_tokens + 3}
     usage |= {"input_tokens_details": {"cached_tokens": 4}, "output_tokens_details": {"reasoning_tokens": 0}}
+    usage["input_tokens_details"]["cache_write_tokens"] = reply.cache_writes
     head = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": reply.model}
     whole = head | {"status": "completed", "output": output, "usage": usage, "error": None}
     if not stream:
@@ -123,7 +125,8 @@ def anthropic(reply, stream):
         empty = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)]
         blocks.append((empty | {"input": None if stream else json.loads(arguments)}, empty, deltas))
-    usage = {"input_tokens": reply.input_tokens - 4, "cache_read_input_tokens": 4, "output_tokens": 3}
+    usage = {"input_tokens": reply.input_tokens - 4 - reply.cache_writes, "output_tokens": 3}
+    usage |= {"cache_read_input_tokens": 4, "cache_creation_input_tokens": reply.cache_writes}
     head = {
         "id": f"msg_{reply.id}",
         "type": "message",

@@ -2,7 +2,7 @@
 
 1. Collect *candidates*: earlier calls that the request may go on from.
 2. Pair the request's history with each, and drop a pairing that could be chance.
-3. Keep the best: by evidence, by how much they explain, by session, by system prompt, and by recency.
+3. Keep the best: by evidence, by how much they explain, by session, by model and prompt, and by recency.
 4. If several are left, keep only the rows on which they all agree.
 """
 
@@ -17,19 +17,19 @@ from xxhash import xxh3_64_digest
 from clawmini.core.pairing import Pairing, resembles
 from clawmini.core.request import Request
 from clawmini.history import calls, messages
-from clawmini.history.calls import MOST_CANDIDATES, Candidate
-from clawmini.history.database import Connection
+from clawmini.history.calls import MOST_CANDIDATES, Candidate, Setup
+from clawmini.history.database import Connection, storable
 from clawmini.history.messages import Row
 from clawmini.history.threads import Threads
 from clawmini.times import iso
 
 T = TypeVar("T")
 
-RETRY_WINDOW = timedelta(minutes=10)
 ABANDONED = timedelta(minutes=30)  # idle for this much more than twice as long as its twin
 _BATCH_GAP = timedelta(seconds=15)  # twins that start this close together are a program's
 _TELLING = 200  # so many characters do not come twice by chance
-_RECENT_CALLS = 16
+_NO_STOCK_PHRASE = 12  # characters; "yes" or "go on" can well be said in two forks
+RECENT = 16  # calls of a chat, or chats, that are looked at when no key leads to one
 _MOST_WITH_GAPS = 8
 
 
@@ -80,8 +80,11 @@ class Aligner(Struct):
         complete = [pairing for pairing in pairings.values() if not pairing.missing]
         if complete and (has_twin or self._is_telling() or complete[0].proven):
             return complete
+        summaries = (at for at in self._said() if self.request.entries[at].summarises)
+        for compaction in next(map(self._bringing, summaries), [])[:1]:  # it names the chat as a session does
+            self.session_chat = self.session_chat or compaction.chat_id
         earlier = filter(None, map(self._bringing, islice(self._said(), 1, None)))
-        for candidate in (*next(earlier, []), *next(earlier, []), *self._recent(last)):
+        for candidate in (*next(earlier, []), *next(earlier, []), *self._resembling(last)):
             if (candidate.call_id, candidate.reply_id) not in pairings:
                 pairings[candidate.call_id, candidate.reply_id] = self._pair(candidate, last, None)
         if complete := [pairing for pairing in pairings.values() if not pairing.missing]:
@@ -104,25 +107,27 @@ class Aligner(Struct):
             return found, bool(twins)
         others = [one for one in found if one.chain != chain]
         if len(found) == MOST_CANDIDATES:  # there may be more
-            if others or not all(map(self._has_same_prompt(), twins)):
-                twins = calls.twins(self.db, chain, self._prompts()) or calls.bringing(
-                    self.db, "chain", chain
-                )
+            if others or not all(map(self._has_same_setup(), twins)):
+                twins = calls.twins(self.db, chain, self._setups()) or calls.bringing(self.db, "chain", chain)
             if self.session_chat:
-                others += calls.latest(self.db, self.session_chat, _RECENT_CALLS)
+                others += calls.latest(self.db, self.session_chat, RECENT)
         if twins and self._is_telling():
             others = [one for one in others if one.chat_id == self.session_chat]
         if len({one.chat_id for one in twins}) == len(twins) > 1:  # choosing needs no pairing
             twins = _prefer(twins, lambda one: one.chat_id == self.session_chat)
-            twins = self._likeliest(_prefer(twins, self._has_same_prompt()))
+            twins = self._likeliest(_prefer(twins, self._has_same_setup()))
         return twins + others, bool(twins)
 
-    def _recent(self, last: int) -> list[Candidate]:
-        """Returns recent calls that the history may end with, though no key shows it."""
-        if self.session_chat:
-            return calls.latest(self.db, self.session_chat, _RECENT_CALLS)
-        found = calls.latest(self.db, None, _RECENT_CALLS)
+    def _resembling(self, last: int) -> list[Candidate]:
+        """Returns calls that the history may end with, though the client has changed what they brought."""
         is_reply = self.request.entries[last].role == "assistant"
+        before = next(islice(self._said(), 1 + is_reply, None), None)
+        found = calls.bringing(self.db, "chain", chain_after(self.request, before))
+        if self.session_chat:
+            return found + calls.latest(self.db, self.session_chat, RECENT)
+        found = list(
+            {one.call_id: one for one in found + calls.latest_of_each_chat(self.db, RECENT)}.values()
+        )
         ends = messages.rows(self.db, [(one.reply_id if is_reply else one.last_id) or 0 for one in found])
         return [
             one for one, end in zip(found, ends, strict=True) if resembles(self.db, self.request, last, end)
@@ -147,27 +152,34 @@ class Aligner(Struct):
         best = list(filter(self._is_beyond_chance, pairings))
         if len(best) < 2:
             return best
-        best = _top(
-            best, lambda one: (one.proven, -len(one.missing), one.candidate.chat_id == self.session_chat)
-        )
-        same_prompt = self._has_same_prompt()
-        chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_prompt)}
+        best = _top(best, self._rank)
+        same_setup = self._has_same_setup()
+        chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_setup)}
         best = [one for one in best if one.candidate.chat_id in chats]
         starts = {one.candidate: _parent_of_first(one) for one in best}
         if len(set(starts.values())) == 1:  # twins, or branches from one message
-            likeliest = self._likeliest([one.candidate for one in _top(best, lambda one: -one.loose)])
+            closest = [one.candidate for one in _top(best, lambda one: -one.loose)]
+            likeliest = self._likeliest(_prefer(closest, same_setup))
             return [one for one in best if one.candidate in likeliest]
         # A window can lie at several places of a conversation, however old. Only other ones are ruled out.
         newest = max(starts, key=lambda one: one.call_id)
         chats = {one.chat_id for one in self._recent_ones(list(starts))[0]} if not starts[newest] else chats
         return [one for one in best if one.candidate.chat_id in chats]
 
+    def _rank(self, pairing: Pairing) -> tuple[int, ...]:
+        missing = sum(not self.request.entries[at].summarises for at in pairing.missing)
+        return pairing.proven, -missing, pairing.candidate.chat_id == self.session_chat
+
     def _likeliest(self, twins: list[Candidate]) -> list[Candidate]:
         """Chooses among calls that a request continues equally well. If it cannot, it returns several."""
         if len(twins) < 2:
             return twins
         recent, still_open = self._recent_ones(twins)
-        likeliest = sorted(still_open or recent, key=lambda one: one.call_id)
+        in_one_chat = len({one.chat_id for one in recent}) == 1
+        likeliest = sorted(recent if in_one_chat else still_open or recent, key=lambda one: one.call_id)
+        question = next((at for at in self._said() if self.request.entries[at].role == "user"), 0)
+        if in_one_chat and self.request.entries[question].size >= _NO_STOCK_PHRASE:
+            return likeliest[-1:]  # it was asked again, to get another reply
         times = [datetime.fromisoformat(one.started_at) for one in likeliest]
         if any(later - earlier > _BATCH_GAP for earlier, later in pairwise(times)):
             return likeliest
@@ -187,15 +199,20 @@ class Aligner(Struct):
         recent = [one for one, at in zip(twins, used_at, strict=True) if at >= oldest]
         return recent, [one for one in recent if one.end_id not in went_on]
 
-    def _prompts(self) -> tuple[bytes, bytes]:
-        return self.request.prompt_digest(undated=False), self.request.prompt_digest(undated=True)
+    def _setups(self) -> list[Setup]:
+        request, model = self.request, storable(self.request.options.model)
+        return [
+            (request.wire.name, model, request.prompt_digest(undated=undated)) for undated in (False, True)
+        ]
 
-    def _has_same_prompt(self) -> Callable[[Candidate], bool]:
-        prompts = self._prompts()
-        return lambda candidate: candidate.system_digest in prompts
+    def _has_same_setup(self) -> Callable[[Candidate], bool]:
+        """Returns a test for whether a candidate had this request's format, model and system prompt."""
+        setups = self._setups()
+        return lambda candidate: candidate.setup in setups
 
-    def _is_telling(self, rows: list[Row | None] | None = None, least: int = _TELLING) -> bool:
+    def _is_telling(self, rows: list[Row | None] | None = None) -> bool:
         """Tells whether the history, or the part of it that has rows, is too long to come twice by chance."""
+        least = _TELLING
         for index in self._said():
             if (rows is None or rows[index]) and (least := least - self.request.entries[index].size) <= 0:
                 return True
@@ -205,10 +222,8 @@ class Aligner(Struct):
         paired = len(self.links) // 8 - len(pairing.missing)
         if not paired or pairing.candidate.chat_id == self.session_chat:
             return bool(paired)
-        if (paired > 1 and not pairing.missing and not pairing.loose) or pairing.proven:
+        if (paired > 1 and not pairing.missing) or pairing.proven:
             return True
-        if pairing.loose >= paired and not self._is_telling(pairing.rows, _TELLING // 5):
-            return False
         if paired == 1:
             return self._is_unanswered_opening(pairing)
         if paired > len(pairing.missing) or self._is_telling(pairing.rows):
@@ -229,6 +244,11 @@ class Aligner(Struct):
         has_reply = bool(pairing.missing) and self.request.entries[pairing.missing[0]].role == "assistant"
         may_have_a_piece = bool(call.reply_id) or call.outcome in ("running", "interrupted", "pending")
         return may_have_a_piece or (call.started_at > iso(self.now - ABANDONED) and not has_reply)
+
+
+def chain_after(request: Request, index: int | None) -> bytes:
+    """Returns the chain of a question or result, which is found by the message before it."""
+    return xxh3_64_digest(b"after" + (b"" if index is None else request.entries[index].link))
 
 
 def _parent_of_first(pairing: Pairing) -> int | None:

@@ -13,7 +13,17 @@ from clawmini.history.database import Connection
 _TELLING = 80  # so many characters of a model's are not typed by chance
 
 
-def delegating_chat(db: Connection, request: Request, since: str) -> int | None:
+def link(db: Connection, request: Request, chat_id: int | None, since: str) -> int | None:
+    """Returns the chat of a request that names no session, and notes the parent of a subagent's."""
+    chat_id = chat_id or _summarised_chat(db, request)
+    if chat_id:
+        request.parent_session = chats.parent_session(db, chat_id)
+    elif parent := _delegating_chat(db, request, since):
+        request.parent_session = chats.ensure_session(db, parent)
+    return chat_id
+
+
+def _delegating_chat(db: Connection, request: Request, since: str) -> int | None:
     """Returns the chat in which a model has just set the task that a subagent's request opens with."""
     tools, opening = dict(request.profile.subagent_tools), request.prompt_length
     if len(request.entries) <= opening:
@@ -28,7 +38,7 @@ def delegating_chat(db: Connection, request: Request, since: str) -> int | None:
     return None
 
 
-def summarised_chat(db: Connection, request: Request) -> int | None:
+def _summarised_chat(db: Connection, request: Request) -> int | None:
     """Returns the chat whose summary a request opens with, as it does after a compaction."""
     opening = enumerate(request.entries[: request.prompt_length + 1])
     said = [index for index, entry in opening if entry.blocks or entry.role == "assistant"]

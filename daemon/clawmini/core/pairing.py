@@ -61,13 +61,9 @@ class Pairing:
     def proven(self) -> bool:
         """Whether a pair shares what no two messages share by chance."""
         return any(
-            row
-            and (
-                entry.evidence == row.evidence
-                if entry.evidence
-                else entry.identified and entry.key == row.key
-            )
+            entry.evidence == row.evidence if entry.evidence else entry.identified and entry.key == row.key
             for entry, row in zip(reversed(self._request.entries), reversed(self.rows), strict=True)
+            if row and not entry.summarises
         )
 
     def _count(self, end: int) -> None:
@@ -123,7 +119,7 @@ class Pairing:
 def resembles(db: Connection, request: Request, index: int, row: Row) -> bool:
     """Tells whether a message could be a stored one that the client cut, added to, wrapped or reformatted."""
     entry = request.entries[index]
-    if row.stamps and entry.has_block(row.stamps[-1].on):
+    if any(entry.has_block(stamp.on) for stamp in row.stamps):
         return True
     if entry.role != row.role or row.is_background:
         return False
@@ -134,16 +130,24 @@ def resembles(db: Connection, request: Request, index: int, row: Row) -> bool:
     message = request.message(index)
     if message.calls and record["tool_calls"] and not (entry.evidence and row.evidence):
         return all(f'"{call.name}"' in record["tool_calls"] for call in message.calls)
-    texts = [text[:_MOST_CHARACTERS].lower() for text in (message.text, record["content"])]
-    short, long = sorted(map(_WORD.findall, texts), key=len)
-    if not short:
-        return False
-    if entry.role == "user":  # a question is wrapped whole
-        return f" {' '.join(short[:_MOST_WORDS])} " in f" {' '.join(long)} "
+    if entry.role == "user":
+        return is_wrapped(message.text, record["content"])
+    short, long = _words(message.text, record["content"])
     rest = iter(long)
-    return all(word in rest for word in short[:_MOST_WORDS]) or (
-        bool(record["partial"]) and min(texts, key=len) in max(texts, key=len)
-    )
+    is_cut_in_a_word = record["partial"] and record["content"].startswith(message.text)
+    return bool(short and (all(word in rest for word in short) or is_cut_in_a_word))
+
+
+def is_wrapped(first: str, second: str) -> bool:
+    """Tells whether one text holds the other whole."""
+    short, long = _words(first, second)
+    return bool(short) and f" {' '.join(short)} " in f" {' '.join(long)} "
+
+
+def _words(*texts: str) -> tuple[list[str], list[str]]:
+    """Returns the words of the shorter of two texts, and those of the longer."""
+    short, long = sorted((_WORD.findall(text[:_MOST_CHARACTERS].lower()) for text in texts), key=len)
+    return short[:_MOST_WORDS], long
 
 
 def _looks(entries: list[Entry], stored: list[Row]) -> tuple[list[Hashable], list[Hashable]]:

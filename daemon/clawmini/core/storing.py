@@ -1,19 +1,18 @@
 """Gives each message of a request its row: stores the new ones, and notes how known ones have changed."""
 
-from datetime import datetime
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_64
 
 from clawmini.core import stamping
-from clawmini.core.alignment import Alignment
+from clawmini.core.alignment import chain_after
+from clawmini.core.placing import Place
 from clawmini.core.request import Request
 from clawmini.formats.message import Message
 from clawmini.history import calls, messages
 from clawmini.history.database import Connection
-from clawmini.history.messages import END, NOTE, RESULT, Row, Stamp
+from clawmini.history.messages import END, NOTE, RESULT, Row, Stamp, last_said
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import tells_its_time
 from clawmini.stamps.style import style_named
@@ -26,44 +25,35 @@ class Arrival(Struct):
     style: str
     tool_interval: float | None = None  # seconds
 
-    @property
-    def instant(self) -> datetime:
-        return self.moment.instant
-
 
 class Storer(Struct):
     db: Connection
     request: Request
     arrival: Arrival
-    chat_id: int
+    place: Place
     call_id: int
-    first_new: int  # the index from which messages arrive now; those before it have no known time
-    parent: Row | None = None  # what the request goes on from, if it does not hold that itself
-    held_stamp: Moment | None = None  # the last stamp of the messages that the provider holds
-    merged: Row | None = None  # an unanswered message that the client has made part of the new one
     rows: list[Row | None] = []
 
-    def fill(self, alignment: Alignment) -> list[Row]:
-        """Returns a row for each entry, given those that were found."""
+    def fill(self) -> list[Row]:
+        """Returns a row for each entry."""
+        alignment = self.place.found
         entries, unchanged = self.request.entries, alignment.unchanged
         rows = self.rows = list(alignment.rows)
         todo = [*range(unchanged.start), *range(unchanged.stop, len(entries))]
         # What a provider hands back with its summary is stored already, and holds our stamps.
         summarised = max((at for at in todo if entries[at].summarises), default=0)
-        hasher, hashed = xxh3_64(), 0
         for index in todo:
             entry = entries[index]
             if row := rows[index] or (entry.summarises and messages.with_key(self.db, entry.key)):
                 rows[index] = row if row.digest == entry.digest else self._changed(index, row)
                 continue
-            is_hearsay = index < self.first_new and (alignment.in_doubt or entry.mark == "ambiguous")
+            is_hearsay = index < self.place.first_new and (alignment.in_doubt or entry.mark == "ambiguous")
             if entry.role == "system" or self.request.is_side or is_hearsay or index < summarised:
                 row = self._add_background(index)
             else:
-                hasher.update(b"".join([one.link for one in entries[hashed : index + 1]]))
-                row, hashed = self._add(index, hasher.digest()), index + 1
+                row = self._add(index)
             rows[index] = self._as_sent(index, row, row.stamps, may_cut=True)
-        self._stamp_last_context(alignment)
+        self._stamp_last_context()
         return list(filter(None, rows))
 
     # Known messages
@@ -108,25 +98,27 @@ class Storer(Struct):
         message, now = request.message(index), self.arrival.moment.at
         wire = request.json(index)
         return messages.add(
-            self.db, self.chat_id, message, now, api=request.wire.name, wire=wire, kind=kind, key=key
+            self.db, self.place.chat_id, message, now, api=request.wire.name, wire=wire, kind=kind, key=key
         )
 
-    def _add(self, index: int, chain_digest: bytes) -> Row:
+    def _add(self, index: int) -> Row:
         request, entry, now = self.request, self.request.entries[index], self.arrival.moment.at
         message, parent = request.message(index), self._row_before(index)
-        moment, stamp_on = None, None
+        moment, stamp_on, found_by = None, None, None
         earlier: tuple[Stamp, ...] = ()
-        if index >= self.first_new:
+        if index >= self.place.first_new:
             if entry.role == "user":
                 message, parent, earlier = self._add_leading(index, message, parent)
             moment, stamp_on = self._decide(index, message, earlier)
+            said = (at for at in reversed(range(index)) if request.entries[at].role != "system")
+            found_by = chain_after(request, next(said, None))
         # A signed reply that a crash kept from being stored was still made with its call's style.
         lost = calls.answering(self.db, parent.id) if entry.signed and parent else None
         row = messages.add(
-            self.db, self.chat_id, message, now,
+            self.db, self.place.chat_id, message, now,
             api=request.wire.name, wire=request.json(index), kind=self._kind(message),
             parent_id=parent.id if parent else None, call_id=self.call_id, moment=moment, stamp_on=stamp_on,
-            key=entry.key, chain=chain_digest, style=lost["style"] if lost else None,
+            key=entry.key, chain=found_by, style=lost["style"] if lost else None,
             undated=bool(lost and lost["undated"]),
         )  # fmt: skip
         if not row.stamps and not earlier:
@@ -141,14 +133,21 @@ class Storer(Struct):
 
         Returns the rest of the message, the row before that, and the stamps of what was split off.
         """
-        typed, stamps = self.request.entries[index].typed, self.merged.stamps if self.merged else ()
+        typed, stamps = (
+            self.request.entries[index].typed,
+            self.place.merged.stamps if self.place.merged else (),
+        )
         if len(typed) < 2 and not message.results:
             return message, parent, ()
         texts, done = [part for part in message.texts if part.text.strip()], 0
         for stamp in stamps:
             done = typed.index(stamp.on, done) + 1 if stamp.on in typed[done:] else done
-        parent, now = self.merged or parent, self.arrival.moment
-        pieces = [(Message("tool", list(message.results)), "")] if message.results and not self.merged else []
+        parent, now = self.place.merged or parent, self.arrival.moment
+        pieces = (
+            [(Message("tool", list(message.results)), "")]
+            if message.results and not self.place.merged
+            else []
+        )
         if self.request.profile.queues:
             pieces += [
                 (Message("user", [text]), on)
@@ -158,7 +157,7 @@ class Storer(Struct):
         for piece, block in pieces:
             moment, stamp_on = stamping.decide(piece, now, self._last_stamp(index, stamps), None)
             parent = messages.add(
-                self.db, self.chat_id, piece, now.at, kind=self._kind(piece), call_id=self.call_id,
+                self.db, self.place.chat_id, piece, now.at, kind=self._kind(piece), call_id=self.call_id,
                 parent_id=parent.id if parent else None, moment=moment, stamp_on=stamp_on and block,
             )  # fmt: skip
             stamps += parent.stamps
@@ -178,13 +177,13 @@ class Storer(Struct):
         # The block can hold more than the person typed.
         return moment, entries[index].typed[-1] if stamp_on and entries[index].typed else stamp_on
 
-    def _stamp_last_context(self, alignment: Alignment) -> None:
+    def _stamp_last_context(self) -> None:
         """Tells the time to an agent that goes on from its client's text alone, as after a compaction."""
         entries, arrival = self.request.entries, self.arrival
-        if self.first_new < len(entries) or self.request.is_side:
+        if self.place.first_new < len(entries) or self.request.is_side:
             return
         for index in reversed(range(len(entries))):
-            if entries[index].role != "system" or alignment.rows[index]:
+            if entries[index].role != "system" or self.place.found.rows[index]:
                 return
             if entries[index].blocks and (row := self.rows[index]):
                 previous = self._last_stamp(index, ())
@@ -208,7 +207,7 @@ class Storer(Struct):
         return "task" if self.request.parent_session and message.role == "user" else "message"
 
     def _row_before(self, index: int) -> Row | None:
-        return last_said(self.rows, index) or self.parent
+        return last_said(self.rows, index) or self.place.parent
 
     def _last_stamp(self, index: int, own: tuple[Stamp, ...]) -> Moment | None:
         if own:
@@ -216,12 +215,4 @@ class Storer(Struct):
         for at in reversed(range(index)):
             if (row := self.rows[at]) and row.stamps:
                 return row.stamps[-1].moment
-        return self.held_stamp
-
-
-def last_said(rows: "list[Row | None] | list[Row]", end: int) -> Row | None:
-    """Returns the last row before an index that is not background."""
-    for at in reversed(range(end)):
-        if (row := rows[at]) and not row.is_background:
-            return row
-    return None
+        return messages.last_stamp_before(self.db, self.place.parent.id) if self.place.parent else None

@@ -94,8 +94,8 @@ def _read_block(block: Json, index: int) -> Part:
         case "tool_result":
             return read_result(block.get("tool_use_id"), block.get("content"), ("content", index, "content"))
         case "compaction":
-            summary = as_str(block.get("content"))
-            return Part("summary", summary, as_str(block.get("encrypted_content")) or summary)
+            seal = block.get("signature") or block.get("encrypted_content") or block.get("content")
+            return Part("summary", as_str(block.get("content")), as_str(seal))
         case "thinking" | "redacted_thinking":
             signature = as_str(block.get("signature") or block.get("data"))
             return Part("thinking", as_str(block.get("thinking")), signature, source=block)

@@ -9,6 +9,8 @@ from clawmini.history.database import Connection, Record, new_uid, storable
 MOST_CANDIDATES = 32
 _RECENT_CALLS = 200
 
+Setup = tuple[str, str, bytes]  # a call's format, model and the digest of its system prompt
+
 
 class Start(Struct):
     """The columns of a call that are known before it is sent."""
@@ -43,9 +45,15 @@ class Candidate(Struct, frozen=True):
     chat_id: int
     outcome: str
     started_at: str
+    api: str
+    model: str
     system_digest: bytes
     found_id: int | None = None  # the message by which it was found, and that one's chain
     chain: bytes | None = None
+
+    @property
+    def setup(self) -> Setup:
+        return self.api, self.model, self.system_digest
 
     @property
     def end_id(self) -> int:
@@ -56,7 +64,8 @@ _START = f"""
     INSERT INTO calls (uid, outcome, {", ".join(Start.__struct_fields__)})
     VALUES (?, 'running', {", ".join("?" * len(Start.__struct_fields__))})
 """
-_CANDIDATE = "last_id, calls.chat_id, outcome, started_at, system_digest"
+_CANDIDATE = "last_id, calls.chat_id, outcome, started_at, calls.api, model, system_digest"
+_SETUP = "(calls.api, model, system_digest)"
 _IS_OPEN = """NOT EXISTS (
     SELECT 1 FROM messages AS next WHERE next.chat_id = m.chat_id AND next.id > m.id AND next.parent_id = m.id
 )"""
@@ -143,9 +152,13 @@ def retried(db: Connection, request_digest: bytes, since: str, until: str) -> Re
 
 
 def _bringing(db: Connection, condition: str, order: str, *values: object) -> list[Candidate]:
+    """Finds messages, each with the call that brought it, or the retry of that call that got a reply."""
     query = f"""
-        SELECT call_id, iif(m.style IS NULL, reply_id, m.id), {_CANDIDATE}, m.id, chain
-        FROM visible_messages AS m CROSS JOIN calls ON calls.id = call_id
+        SELECT calls.id, iif(m.style IS NULL, calls.reply_id, m.id), {_CANDIDATE}, m.id, chain
+        FROM visible_messages AS m CROSS JOIN calls ON calls.id = iif(m.style IS NULL, coalesce((
+            SELECT id FROM calls AS later WHERE later.chat_id = m.chat_id AND later.id >= call_id
+            AND later.id < call_id + 1000 AND later.last_id = m.id AND later.outcome = 'ok' LIMIT 1
+        ), call_id), call_id)
         WHERE {condition} ORDER BY m.id {order}
     """
     return [Candidate(*record) for record in db.execute(query, values)]
@@ -156,33 +169,41 @@ def bringing(db: Connection, column: str, value: object) -> list[Candidate]:
     return _bringing(db, f"{column} = ?", f"DESC LIMIT {MOST_CANDIDATES}", value)
 
 
-def twins(db: Connection, chain: bytes, prompts: tuple[bytes, bytes]) -> list[Candidate]:
-    """Returns the latest calls that brought this chain under one of two system prompts."""
-    return _bringing(
-        db, "chain = ? AND system_digest IN (?, ?)", f"DESC LIMIT {MOST_CANDIDATES}", chain, *prompts
-    )
+def twins(db: Connection, chain: bytes, setups: list[Setup]) -> list[Candidate]:
+    """Returns the latest calls that brought this chain under one of two setups."""
+    condition = f"chain = ? AND {_SETUP} IN (VALUES (?, ?, ?), (?, ?, ?))"
+    return _bringing(db, condition, f"DESC LIMIT {MOST_CANDIDATES}", chain, *setups[0], *setups[1])
 
 
 def first_open(db: Connection, twin: Candidate, since: str) -> list[Candidate]:
     """Returns a call's first twin since a time that nothing has gone on from."""
     condition = f"""
-        chain = ? AND system_digest = ? AND {_IS_OPEN} AND m.id >= (
+        chain = ? AND {_SETUP} = (?, ?, ?) AND {_IS_OPEN} AND m.id >= (
             SELECT id FROM messages WHERE coalesce(created_at, stored_at) >= ?
             ORDER BY coalesce(created_at, stored_at) LIMIT 1
         )
     """
-    return _bringing(db, condition, "LIMIT 1", twin.chain, twin.system_digest, since)
+    return _bringing(db, condition, "LIMIT 1", twin.chain, *twin.setup, since)
 
 
-def latest(db: Connection, chat_id: int | None, most: int) -> list[Candidate]:
-    """Returns the latest calls that clients made, in one chat or in any."""
-    scope = "" if chat_id is None else f"WHERE chat_id = {chat_id:d}"
+def latest(db: Connection, chat_id: int, most: int) -> list[Candidate]:
+    query = f"""
+        SELECT id, reply_id, {_CANDIDATE} FROM visible_calls AS calls
+        WHERE chat_id = ? AND NOT side ORDER BY id DESC LIMIT ?
+    """
+    return [Candidate(*record) for record in db.execute(query, (chat_id, most))]
+
+
+def latest_of_each_chat(db: Connection, chats: int) -> list[Candidate]:
+    """Returns the last few calls of the clients' chats that were last used."""
     query = f"""
         SELECT calls.id, reply_id, {_CANDIDATE}
-        FROM (SELECT * FROM visible_calls {scope} ORDER BY id DESC LIMIT ?) AS calls
-        CROSS JOIN chats ON chats.id = chat_id WHERE client IS NOT NULL AND NOT side
+        FROM (SELECT id, client FROM chats ORDER BY active_at DESC, id DESC LIMIT ?) AS chat
+        CROSS JOIN visible_calls AS calls ON calls.id IN (
+            SELECT id FROM calls WHERE chat_id = chat.id ORDER BY id DESC LIMIT 2
+        ) WHERE client IS NOT NULL AND NOT side ORDER BY calls.id DESC
     """
-    return [Candidate(*record) for record in db.execute(query, (most,))]
+    return [Candidate(*record) for record in db.execute(query, (chats,))]
 
 
 def recent_replies(db: Connection, client: str, *, side: bool, since: str = "") -> list[Record]:

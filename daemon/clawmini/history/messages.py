@@ -62,6 +62,14 @@ class Row(Struct, frozen=True, gc=False):
         return self.kind in BACKGROUND
 
 
+def last_said(rows: Sequence[Row | None], end: int) -> Row | None:
+    """Returns the last row before an index that is not background."""
+    for at in reversed(range(end)):
+        if (row := rows[at]) and not row.is_background:
+            return row
+    return None
+
+
 def stamp_place(message: Message, moment: Moment) -> str | None:
     """Decides where a person's message gets its stamp. A blank one, or one that tells its time, gets none."""
     if text := message.last_text:

@@ -1,0 +1,160 @@
+"""Decides where a request belongs: in which chat, after which message, and which of its messages are new."""
+
+import re
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest
+
+from clawmini.core import linking
+from clawmini.core.alignment import ABANDONED, RECENT, Aligner, Alignment
+from clawmini.core.pairing import is_wrapped
+from clawmini.core.request import Request
+from clawmini.history import calls, chats, messages
+from clawmini.history.database import Connection, Record, storable
+from clawmini.history.messages import RESULT, Row, last_said
+from clawmini.history.threads import Threads
+from clawmini.times import iso
+
+RETRY_WINDOW = timedelta(minutes=10)
+
+
+class Place(Struct):
+    chat_id: int
+    found: Alignment
+    first_new: int  # the index from which messages arrive now; unknown ones before it have no time
+    held: Record | None = (
+        None  # the call that it goes on from, if the provider holds the messages up to there
+    )
+    parent: Row | None = None  # that call's last message
+    merged: Row | None = None  # an unanswered message that the client has made part of the new one
+
+
+def place(
+    db: Connection, threads: Threads, request: Request, now: datetime, identity: bytes, links: bytes
+) -> Place:
+    """Places a request. `identity` tells a retry from a new request, and `links` are those of its entries."""
+    if request.chat_id:
+        return _place_own(db, threads, request, request.chat_id)
+    count, session = len(request.entries), request.session
+    session_chat = chats.with_session(db, session) if session else None
+    held = _held_by_provider(db, request, session_chat)
+    parent = messages.rows(db, [held["reply_id"] or held["last_id"]])[0] if held else None
+    retried = calls.retried(db, identity, iso(now - RETRY_WINDOW), iso(now))
+    if retried and len(rows := threads.of(retried["id"]).rows) == count:
+        return Place(
+            retried["chat_id"], Alignment(list(rows), retried["chat_id"], retried["id"]), count, held, parent
+        )
+
+    first_new, found = _first_new(db, request), Alignment([None] * count)
+    if request.options.compacts:  # its last message may have been sent before
+        found = Aligner(db, threads, request, count, links, session_chat, now).align()
+    if not (found.is_complete or request.options.is_held_by_provider):
+        history = links[: len(links) - sum(len(entry.link) for entry in request.entries[first_new:])]
+        found = Aligner(db, threads, request, first_new, history, session_chat, now).align()
+
+    chat_id = held["chat_id"] if held else session_chat
+    # Sharing only untimed messages, such as a prompt's examples, does not make two conversations one.
+    if not session and (found.in_doubt or any(row and row.timed for row in reversed(found.rows))):
+        chat_id = chat_id or found.chat_id
+    merged = None
+    if first_new < count and (chat_id or (not session and first_new == request.prompt_length)):
+        chat_id, merged = _merged(db, threads, request, first_new, found, chat_id, now)
+    if request.profile.name and not session and not request.is_side:
+        chat_id = linking.link(db, request, chat_id, iso(now - RETRY_WINDOW))
+    return Place(chat_id or _new_chat(db, request), found, first_new, held, parent, merged)
+
+
+def take_prefill(db: Connection, request: Request, links: bytes) -> str:
+    """Makes background of a last reply that the client wrote itself, and returns its text."""
+    last = request.entries[-1] if request.entries else None
+    if not last or last.role != "assistant" or last.calls_tools or last.evidence or request.chat_id:
+        return ""
+    if request.options.compacts or calls.bringing(db, "chain", xxh3_64_digest(links)):
+        return ""
+    request.entries[-1] = last.as_background()
+    return request.message(len(request.entries) - 1).text or " "
+
+
+def _place_own(db: Connection, threads: Threads, request: Request, chat_id: int) -> Place:
+    previous = calls.last_in(db, chat_id)
+    sent = {row.id: row for row in threads.of(previous["id"]).rows} if previous else {}
+    rows: list[Row | None] = [None] * request.prompt_length
+    rows += [sent.get(row.id, row) for row in request.rows]
+    return Place(chat_id, Alignment(rows, chat_id, previous["id"] if previous else None), len(rows))
+
+
+def _held_by_provider(db: Connection, request: Request, session_chat: int | None) -> Record | None:
+    if request.options.previous_response:
+        return calls.with_response(db, request.options.previous_response)
+    return calls.last_answered(db, session_chat) if session_chat and request.options.conversation else None
+
+
+def _first_new(db: Connection, request: Request) -> int:
+    """Returns the index of the person's last message, or else of the tool results at the end."""
+    first = len(request.entries)
+    for index in reversed(range(first)):
+        entry = request.entries[index]
+        if entry.role == "user" and first == len(request.entries):
+            return first if entry.identified and messages.with_key(db, entry.key) else index
+        if entry.role == "tool":
+            first = index
+        elif entry.role != "system":
+            break
+    return first
+
+
+def _merged(
+    db: Connection,
+    threads: Threads,
+    request: Request,
+    index: int,
+    found: Alignment,
+    chat_id: int | None,
+    now: datetime,
+) -> tuple[int | None, Row | None]:
+    """Finds an unanswered message that the new one at `index` opens with, and its chat."""
+    entry = request.entries[index]
+    if entry.role != "user" or not (len(entry.typed) > 1 or entry.result):
+        return chat_id, None
+    before = last_said(found.rows, index)
+    for call in calls.latest(db, chat_id, RECENT) if chat_id else calls.latest_of_each_chat(db, RECENT):
+        if call.outcome == "ok" or not (chat_id or call.started_at > iso(now - ABANDONED)):
+            continue
+        rows = threads.of(call.call_id).rows
+        said = [row for row in reversed(rows[-8:]) if not row.is_background]
+        is_in_its_place = said and [row.id for row in said[1:2]] == ([before.id] if before else [])
+        if is_in_its_place and (row := _as_opening(db, request, index, said[0])):
+            return call.chat_id, row
+    return chat_id, None
+
+
+def _as_opening(db: Connection, request: Request, index: int, row: Row) -> Row | None:
+    """Returns a row with its stamps on the first blocks of a new message, if that is what they hold."""
+    entry = request.entries[index]
+    if row.role == "tool":
+        return row if entry.result else None
+    blocks, earlier = [stamp.on for stamp in row.stamps if stamp.on != RESULT], iter(entry.typed[:-1])
+    if not blocks or not all(block in earlier for block in blocks[:-1]):
+        return None
+    rest, stored = list(earlier), messages.text_of(db, row.id)
+    if blocks[-1] in rest:
+        return row
+    texts = [part.text for part in request.message(index).texts if part.text.strip()]
+    if rest and stored and is_wrapped(texts[-1 - len(rest)], stored["content"]):
+        return replace(row, stamps=(*row.stamps[:-1], replace(row.stamps[-1], on=rest[0])))
+    return None
+
+
+def _new_chat(db: Connection, request: Request) -> int:
+    """Makes a chat, named after the client and the first words of the last question."""
+    entries, client = request.entries, request.client
+    if request.is_side:
+        return chats.named(db, f"{client}/{chats.SIDE_REQUESTS}", client)
+    questions = (at for at in reversed(range(len(entries))) if entries[at].role == "user")
+    asked = next((request.message(at).text for at in questions), "")
+    name = "-".join(re.findall(r"[^\W_]+", asked[:200].lower())[:6])[:48].rstrip("-") or "untitled"
+    project = next((storable(entry.project) for entry in entries if entry.project), None)
+    session, parent = request.session or None, request.parent_session or None
+    return chats.create(db, f"{client}/{name}", client, session, project, parent)
