@@ -1,4 +1,4 @@
-"""python -m tests.benchmarks [peers] [scale]
+"""python -m tests.benchmarks [peers] [scale] [baseline --against REVISION]
 
 Prints the tables of docs/performance.md. Needs Linux, `unshare`, `ip` and, for the peers, npm.
 """
@@ -17,10 +17,13 @@ from tests.support.world import ROOT
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*", default=["peers", "scale"])
+    parser.add_argument("--against", default="main")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not arguments.inside:
         programs.install(peers="peers" in arguments.parts)
+        if "baseline" in arguments.parts:
+            programs.install_baseline(arguments.against)
         programs.enter_loopback_namespace()
     for part in arguments.parts:
         # Not in /tmp, which can be in memory, where a sync costs nothing.

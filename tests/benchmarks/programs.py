@@ -16,6 +16,7 @@ from tests.support.world import ROOT
 
 PEERS = Path(os.environ.get("CLAWMINI_TESTS_PEERS", ROOT / ".cache" / "peers"))
 OURS = ROOT / ".cache" / "benchmarked"
+BASELINE = ROOT / ".cache" / "baseline"
 PORTS = {"direct": 9100, "clawmini": 9101, "Portkey": 9102, "LiteLLM": 9103, "bare": 9104}
 PROVIDER_URL = f"http://127.0.0.1:{PORTS['direct']}/v1"
 
@@ -33,6 +34,11 @@ def install(*, peers):
         subprocess.run(["npm", "install", "--prefix", PEERS / "node", "@portkey-ai/gateway"], check=True)
 
 
+def install_baseline(revision):
+    subprocess.run([sys.executable, "-m", "venv", "--clear", BASELINE], check=True)
+    subprocess.run([BASELINE / "bin/pip", "install", "-q", f"git+file://{ROOT}@{revision}"], check=True)
+
+
 def enter_loopback_namespace():
     """Portkey listens on every interface, and no peer should reach anything."""
     script = 'ip link set lo up && exec "$@"'
@@ -41,9 +47,9 @@ def enter_loopback_namespace():
 
 
 class Programs(ExitStack):
-    def __init__(self, home):
+    def __init__(self, home, install=OURS, port=PORTS["clawmini"]):
         super().__init__()
-        self.home, self.running = home, {}
+        self.home, self.running, self.install, self.ports = home, {}, install, PORTS | {"clawmini": port}
         self.environment = {
             "HOME": str(home),
             "PATH": os.environ["PATH"],
@@ -62,12 +68,19 @@ class Programs(ExitStack):
         self.workspace = self.home / name
         self.environment["CLAWMINI_DIR"] = str(self.workspace)
         self.run("clawmini", "init")
-        settings = {"model": "p/m", "port": PORTS["clawmini"], "providers": {"p": {"baseUrl": PROVIDER_URL}}}
+        settings = {
+            "model": "p/m",
+            "port": self.ports["clawmini"],
+            "providers": {"p": {"baseUrl": PROVIDER_URL}},
+        }
         (self.workspace / "settings.json").write_text(json.dumps(settings | more))
         self.run("clawmini", "status")
 
     def command(self, program, *words):
-        return [OURS / "bin/clawmini" if program == "clawmini" else PEERS / "llm/bin/llm", *map(str, words)]
+        return [
+            self.install / "bin/clawmini" if program == "clawmini" else PEERS / "llm/bin/llm",
+            *map(str, words),
+        ]
 
     def run(self, *words, expect="", quiet=False):
         """Milliseconds for a command."""
@@ -80,7 +93,7 @@ class Programs(ExitStack):
         return took
 
     def _recipe(self, name):
-        port = PORTS[name]
+        port = self.ports[name]
         if name == "direct":
             return [sys.executable, "-m", "tests.benchmarks.instant", str(port)], Target(name, port)
         if name == "bare":

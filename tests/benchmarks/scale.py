@@ -23,6 +23,16 @@ ATTACHMENTS = {
     "openai-responses": lambda data: {"type": "input_image", "image_url": IMAGE + data},
     "claude": lambda data: {"type": "image", "source": {"type": "base64", "data": data}},
 }
+COMMANDS = [
+    *("history", "history --chat big", "history --since 2020-01-01 --until 2020-01-01"),
+    *("history --search needle", "history --search the", "history --search needle --chat default"),
+    *("chats", "stats", "status", "jobs", "preview", "url p", "logs"),
+    *("send mark-00000001", "remind 1h tea", "export --chat default"),
+]
+ROUTES = [
+    *("", "-/chats", "-/messages?chat=big", "-/messages?search=the"),
+    *("-/calls?chat=default", "-/seen?call=1", "-/news"),
+]
 
 
 def row(label, *values):
@@ -155,23 +165,7 @@ async def large_history(programs, count):
     found["A request of 11 messages, ms"] = median(
         [times["clawmini"] async for times in sixth_turns([connection], 50)]
     )
-    commands = [
-        *("history", "history --chat big", "history --since 2020-01-01 --until 2020-01-01"),
-        *("history --search needle", "history --search the", "history --search needle --chat default"),
-        *(
-            "chats",
-            "stats",
-            "status",
-            "jobs",
-            "preview",
-            "url p",
-            "logs",
-            "send mark-00000001",
-            "remind 1h tea",
-        ),
-        "export --chat default",
-    ]
-    for command in commands:
+    for command in COMMANDS:
         found[f"`{command}`, ms"] = median(programs.run("clawmini", *command.split()) for _ in range(7))
 
     def get(route):
@@ -180,15 +174,7 @@ async def large_history(programs, count):
         urllib.request.urlopen(f"http://127.0.0.1:{connection.target.port}{base}{route}").read()
         return (time.perf_counter() - started) * 1000
 
-    for route in (
-        "",
-        "-/chats",
-        "-/messages?chat=big",
-        "-/messages?search=the",
-        "-/calls?chat=default",
-        "-/seen?call=1",
-        "-/news",
-    ):
+    for route in ROUTES:
         found[f"Page `/{route}`, ms"] = median(get(route) for _ in range(15))
     busy = asyncio.to_thread(lambda: [get("-/messages?search=the+needle") for _ in range(200)])
     found["99th percentile of small requests during searches, ms"] = await slowest_while(connection, busy)
