@@ -34,6 +34,14 @@ BEGIN
     SELECT RAISE(ABORT, 'a stored message is never updated');
 END;
 
+CREATE INDEX messages_by_parent ON messages (chat_id, parent_id) WHERE parent_id IS NOT NULL;
+
+CREATE TABLE search_blocks (
+    block INTEGER PRIMARY KEY, -- of 1,024 message ids
+    latest TEXT NOT NULL       -- no message in it is later
+);
+INSERT INTO search_blocks SELECT id / 1024, max(coalesce(created_at, stored_at)) FROM messages GROUP BY 1;
+
 DROP TRIGGER calls_end_once;
 CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome NOT IN ('running', 'pending')
 BEGIN

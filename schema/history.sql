@@ -148,6 +148,8 @@ BEGIN
     SELECT RAISE(ABORT, 'a stored message is never updated');
 END;
 
+CREATE INDEX messages_by_parent ON messages (chat_id, parent_id) WHERE parent_id IS NOT NULL;
+
 CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome NOT IN ('running', 'pending')
 BEGIN
     SELECT RAISE(ABORT, 'a finished call is never updated');

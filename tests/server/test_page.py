@@ -29,15 +29,17 @@ def page(browser, world):
 
 
 def test_writing_streams_the_reply_without_its_parroted_stamp(world, page):
-    slow = world.provider.will(Pause(say("[2026-03-30 09:07 EDT] co", "balt", " is **blue**"), after="balt"))
+    slow = world.provider.will(
+        Pause(say("[2026-03-30 09:07 EDT] co", "balt paint", " is **blue**"), after="balt")
+    )
     page.open()
     expect(page.get_by_role("heading", name="default")).to_be_visible()
     page.get_by_label("Message").fill("A colour?")
     page.keyboard.press("Enter")
-    expect(page.locator("article.assistant .body")).to_have_text("cobalt")
+    expect(page.locator("article.assistant .body")).to_have_text("cobalt paint")
     slow.resume.set()
     expect(page.locator("article.assistant strong")).to_have_text("blue")
-    expect(page.locator("article .body")).to_have_text(["A colour?", "cobalt is blue"])
+    expect(page.locator("article .body")).to_have_text(["A colour?", "cobalt paint is blue"])
     assert "EDT" not in page.inner_text("body")
 
 

@@ -3,13 +3,14 @@
 A tool that wakes a chat only stores a reminder, so no chat ever waits for another.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
 from clawmini.errors import ClawminiError
 from clawmini.formats.message import Part, Tool, arguments_of
-from clawmini.history import chats, reminders
+from clawmini.history import chats, recall, reminders, schema
 from clawmini.history.reminders import Reminder
 from clawmini.history.store import Store
 from clawmini.names import check_chat_name
@@ -52,16 +53,25 @@ class Toolbox:
         """Runs a call, and returns its result. Whatever is wrong with it goes back to the model."""
         if call.name not in offered:
             return f"Error: there is no such tool. There are: {', '.join(offered)}."
+        try:
+            if call.name in recall.TOOLS:
+                return await asyncio.to_thread(self._recall, call, now)
+            return await self._act(call, now)
+        except ClawminiError as error:
+            return f"Error: {error}."
+
+    def _recall(self, call: Part, now: datetime) -> str:
+        with schema.opened(self.store.path) as db:
+            return recall.Recall(db, now, self.zone).run(call.name, arguments_of(call))
+
+    async def _act(self, call: Part, now: datetime) -> str:
         tool, action = _TOOLS[call.name]
         arguments, needed = arguments_of(call), tool.parameters["required"]
         given = {name: (arguments or {}).get(name) for name in tool.parameters["properties"]}
         texts = {name: value for name, value in given.items() if isinstance(value, str) and value.strip()}
         if arguments is None or not texts.keys() >= set(needed):
             return f"Error: the arguments must be a JSON object with text for: {', '.join(given)}."
-        try:
-            return await action(self, now, **texts)
-        except ClawminiError as error:
-            return f"Error: {error}."
+        return await action(self, now, **texts)
 
     async def current_time(self, now: datetime, timezone: str | None = None) -> str:
         moment = Moment.of(now, zone_for(zone_name(timezone)) if timezone else self.zone)
@@ -132,4 +142,5 @@ _TOOLS = {
 
 def tools_for(settings: Settings) -> list[Tool]:
     hidden = "current_time" if settings.style.name == OFF else None
-    return [tool for tool, _ in _TOOLS.values() if settings.tools and tool.name != hidden]
+    tools = [tool for tool, _ in _TOOLS.values() if settings.tools and tool.name != hidden]
+    return [*tools, *recall.TOOLS.values()] if settings.history_tool else tools

@@ -1,5 +1,6 @@
-"""The `chats` and `chats delete` commands."""
+"""The `chats`, `chats rename` and `chats delete` commands."""
 
+import os
 import sys
 from argparse import Namespace
 
@@ -12,31 +13,50 @@ from clawmini.stamps.strip import strip_stamp
 
 def chats(arguments: Namespace) -> None:
     invocation = Invocation(arguments).warn()
-    if arguments.action:
+    # A filter that `delete` ignored would cost more chats than were meant.
+    for name in ("client", "project", "since"):
+        if arguments.action and getattr(arguments, name) is not None:
+            raise ClawminiError(f"--{name} does not go with `chats {arguments.action}`")
+    if arguments.action == "delete":
         return _delete(invocation, arguments)
     if arguments.before:
         raise ClawminiError("--before goes with `chats delete`")
+    if arguments.action == "rename":
+        return _rename(invocation, arguments)
     with invocation.database() as db:
-        found = stored.latest(db, arguments.n + 1)
+        among = stored.matching(db, arguments.client, arguments.project)
+        found = stored.latest(db, arguments.n + 1, among, invocation.parse_past(arguments.since))
     rows = [
         (
             chat["name"],
             chat["client"],
+            chat["project"] if arguments.json else os.path.basename(chat["project"] or ""),
             chat["active_at"] if arguments.json else invocation.local_time(chat["active_at"]),
             " ".join(strip_stamp(chat["last_message"], chat["style"]).split())[:50],
         )
         for chat in found[: arguments.n]
     ]
-    show_table(("chat", "client", "active_at", "last_message"), rows, as_json=arguments.json)
+    show_table(("chat", "client", "project", "active_at", "last_message"), rows, as_json=arguments.json)
     if len(found) > arguments.n:
         note(f"These are the latest {arguments.n}; -n 0 shows all.")
     return None
 
 
+def _rename(invocation: Invocation, arguments: Namespace) -> None:
+    if arguments.new is None:
+        raise ClawminiError("give the chat's name, and then its new one")
+    with invocation.database(write=True) as db:
+        name = stored.rename(db, arguments.name, arguments.new)
+    note(f'Renamed "{arguments.name}" to "{name}"')
+    for job, values in (invocation.setting("jobs") or {}).items():
+        if values["chat"] == arguments.name != name:
+            note(f'warning: the job "{job}" still writes to "{arguments.name}"; change its "chat" setting')
+
+
 def _delete(invocation: Invocation, arguments: Namespace) -> None:
     from clawmini.history import deleting
 
-    if (arguments.name is None) == (arguments.before is None):
+    if (arguments.name is None) == (arguments.before is None) or arguments.new is not None:
         raise ClawminiError("give either a chat's name or --before WHEN")
     with invocation.database(write=True) as db:
         before = invocation.parse_past(arguments.before)

@@ -1,42 +1,65 @@
 """The `history` command."""
 
-import json
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
 
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, one_line, show, show_object, styled
 from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
+from clawmini.history.branches import Branches
 from clawmini.history.database import Connection, Record
+from clawmini.history.query import Query
 from clawmini.names import check_text
-from clawmini.stamps.strip import strip_stamp
 
 POLL_SECONDS = 0.2
+_EXCERPT = 200
 
 
 def history(arguments: Namespace) -> None:
     invocation = Invocation(arguments).warn()
+    query = None if arguments.search is None else Query(check_text(arguments.search, "search"))
     with invocation.database() as db:
+        newest = browse.newest_id(db)
         wanted = browse.Filter(
             chat_id=None if arguments.chat is None else chats.require(db, arguments.chat),
             since=invocation.parse_past(arguments.since),
             until=invocation.parse_past(arguments.until, whole_day=True),
-            search=arguments.search if arguments.search is None else check_text(arguments.search, "search"),
+            among=chats.matching(db, arguments.client, arguments.project),
+            role=arguments.role,
+            before_id=newest + 1,
             quiet=arguments.all,
             background=arguments.all,
+            replaced=arguments.all,
         )
-        newest = browse.newest_id(db)
-        for message in _last(db, wanted._replace(before_id=newest + 1), arguments.n):
-            _show(message, arguments)
+
+        def show_all(messages: Iterable[Record]) -> None:
+            _show(messages, arguments, query, Branches(db))
+
+        if query:
+            with closing(browse.found(db, wanted, query)) as hits:
+                first = islice(hits, arguments.n)
+                show_all(reversed(list(first)) if arguments.follow else first)
+                if sys.stdout.isatty() and next(hits, None):
+                    note(f"These are the newest {arguments.n}; -n 0 shows all.")
+        else:
+            show_all(_last(db, wanted, arguments.n))
         while arguments.follow:
             sys.stdout.flush()
             time.sleep(POLL_SECONDS)
             shown, newest = newest, browse.newest_id(db)
-            for message in browse.every(db, wanted._replace(after_id=shown, before_id=newest + 1)):
-                _show(message, arguments)
+            if newest > shown:
+                added = wanted._replace(
+                    among=chats.matching(db, arguments.client, arguments.project),
+                    after_id=shown,
+                    before_id=newest + 1,
+                    replaced=True,
+                )
+                show_all(reversed(list(browse.found(db, added, query))) if query else browse.every(db, added))
 
 
 def _last(db: Connection, wanted: browse.Filter, count: int) -> Iterable[Record]:
@@ -48,33 +71,24 @@ def _last(db: Connection, wanted: browse.Filter, count: int) -> Iterable[Record]
     return found[-count:]
 
 
-def speaker(message: Record) -> str:
-    return str(message["role"] if message["kind"] == "message" else message["kind"])
-
-
 def when(message: Record) -> str:
     return str(message["local_time"] or "")[:16] or "time unknown"
 
 
-def body(message: Record) -> str:
-    """Returns the text of a message, with a line for whatever else it holds."""
-    lines = [strip_stamp(message["content"], message["style"]).strip("\n")]
-    lines += [
-        f"-> {call['name']}({call['arguments'][:200]})" for call in json.loads(message["tool_calls"] or "[]")
-    ]
-    lines += [f"({message['attachments']} attached)"] * bool(message["attachments"])
-    lines += ["(cut short)"] * message["partial"]
-    return "\n".join(filter(None, lines))
-
-
-def _show(message: Record, arguments: Namespace) -> None:
-    if arguments.json:
-        show_object({name: message[name] for name in browse.VIEW_COLUMNS})
-        return
-    colour = "cyan" if "user" in (message["role"], message["display_role"]) else "bold"
-    show(
-        f"{styled(speaker(message), colour)}  "
-        + styled(f"{when(message)}  {one_line(message['chat'])}", "dim")
-    )
-    # Indented, so that no message can pass for the heading of another.
-    show("".join(f"  {line}\n" for line in inert(body(message)).split("\n")))
+def _show(messages: Iterable[Record], arguments: Namespace, query: Query | None, branches: Branches) -> None:
+    for message in messages:
+        text = query.excerpt(browse.body(message), _EXCERPT) if query else browse.body(message)
+        if arguments.json:
+            columns = {name: message[name] for name in browse.VIEW_COLUMNS}
+            show_object(columns | ({"excerpt": text} if query else {}))
+            continue
+        colour = "cyan" if "user" in (message["role"], message["display_role"]) else "bold"
+        details = f"{when(message)}  {one_line(message['chat'])}"
+        if (query or arguments.all) and branches.is_replaced(message):
+            details += "  (later replaced)"
+        show(f"{styled(browse.speaker(message), colour)}  {styled(details, 'dim')}")
+        text = inert(text)
+        for start, end in reversed(query.spans(text) if query else []):
+            text = text[:start] + styled(text[start:end], "yellow") + text[end:]
+        # Indented, so that no message can pass for the heading of another.
+        show("".join(f"  {line}\n" for line in text.split("\n")))

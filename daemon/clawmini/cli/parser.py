@@ -27,6 +27,11 @@ def _count(text: str) -> int:
     return int(text) or ALL
 
 
+def _project(text: str) -> str:
+    """Makes a path absolute, and leaves a folder's bare name as it is."""
+    return os.path.abspath(os.path.expanduser(text)) if "/" in text or text in (".", "..", "~") else text
+
+
 def _last(default: int) -> Option:
     return _option("-n", type=_count, default=default, help=f"how many; 0 for all (default {default})")
 
@@ -38,6 +43,10 @@ _JSON = _flag("--json", help="print JSON, one object a line")
 _FOLLOW = _flag("-f", "--follow", help="go on printing what is added")
 _SINCE = _option("--since", metavar="WHEN", help="such as 2h, yesterday, 14:30 or 2026-03-30")
 _UNTIL = _option("--until", metavar="WHEN", help="likewise; a day is included whole")
+_CLIENT = _option("--client", metavar="NAME", help="only chats of this program; clawmini for its own")
+_PROJECT = _option(
+    "--project", type=_project, metavar="DIR", help="only chats in this folder, by path or name"
+)
 
 # name: the module and function, the summary, the options
 COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
@@ -58,16 +67,19 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "history.history",
         "show or search messages",
         [
-            *(_ONE_CHAT, _last(20), _SINCE, _UNTIL, _FOLLOW, _JSON),
-            _option("--search", metavar="TEXT", help="only messages with all of these words"),
-            _flag("--all", help="also quiet heartbeats, system prompts and client context"),
+            *(_ONE_CHAT, _CLIENT, _PROJECT, _last(20), _SINCE, _UNTIL, _FOLLOW, _JSON),
+            _option("--role", choices=["user", "assistant", "system", "tool"], help="user is what you wrote"),
+            _option("--search", metavar="TEXT", help='find words, their starts or "a phrase", newest first'),
+            _flag("--all", help="also other branches, quiet heartbeats, system prompts and client context"),
         ],
     ),
     "chats": (
         "chats.chats",
-        "list chats, or delete some",
+        "list chats, rename one, or delete some",
         [
-            *(_option("action", nargs="?", choices=["delete"]), _option("name", nargs="?"), _last(50), _JSON),
+            _option("action", nargs="?", choices=["rename", "delete"]),
+            *(_option("name", nargs="?"), _option("new", nargs="?", help="its new name")),
+            *(_CLIENT, _PROJECT, _SINCE, _last(50), _JSON),
             _option("--before", metavar="WHEN", help="delete every chat that has been idle since then"),
             _flag("-y", "--yes", help="delete without asking"),
         ],
@@ -75,13 +87,18 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     "sql": ("tables.sql", "run a read-only query", [_option("query"), _JSON]),
     "stats": (
         "tables.stats",
-        "show requests, tokens, and what broke the cache",
+        "show requests, tokens, cost and cache misses",
         [
-            *(_ONE_CHAT, _last(10), _UNTIL, _JSON),
+            *(_ONE_CHAT, _CLIENT, _PROJECT, _last(10), _UNTIL, _JSON),
             _option("--since", metavar="WHEN", default="30d", help="such as 2h or 2026-03-30 (default 30d)"),
-            _option("--by", choices=["day", "chat", "model", "break"], help="only this table"),
+            _option(
+                "--by",
+                choices=["day", "chat", "model", "client", "project", "reason", "break"],
+                help="only this table",
+            ),
         ],
     ),
+    "mcp": ("mcp.mcp", "let an agent search the history: a read-only MCP server on stdio", []),
     "import": (
         "transfer.import_file",
         "add an export, or a TypeScript clawmini's chat.jsonl",

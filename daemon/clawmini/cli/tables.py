@@ -1,15 +1,17 @@
 """The `sql` and `stats` commands."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show, show_object, show_table
 from clawmini.history import chats
 from clawmini.history import sql as queries
-from clawmini.history import stats as figures
-from clawmini.history.database import Record
 from clawmini.names import check_text
+
+Row = dict[str, Any]
 
 
 def sql(arguments: Namespace) -> None:
@@ -26,47 +28,77 @@ def _distinct(names: tuple[str, ...]) -> list[str]:
 
 
 def stats(arguments: Namespace) -> None:
+    from clawmini.history import stats as figures
+    from clawmini.history.prices import Prices
+    from clawmini.settings.values import PREDEFINED
+
     invocation = Invocation(arguments).warn()
-    since, until = (
-        invocation.parse_past(arguments.since) or "",
-        invocation.parse_past(arguments.until, whole_day=True) or "~",
-    )
-    tables: dict[str, list[Record]] = {}
+    since = invocation.parse_past(arguments.since) or ""
+    until = invocation.parse_past(arguments.until, whole_day=True) or "~"
+    prices = Prices(invocation.settings.providers if invocation.values else PREDEFINED)
     with invocation.database() as db:
-        db.create_function("day_of", 1, cache(lambda minute: str(invocation.local_time(f"{minute}Z"))[:10]))
-        scope = (arguments.chat and chats.require(db, arguments.chat), since, until, arguments.n)
-        for by in [arguments.by] if arguments.by else [*figures.GROUPS, "break"]:
-            tables[by] = figures.cache_breaks(db, *scope) if by == "break" else figures.totals(db, by, *scope)
-    if not any(tables.values()):
-        note("There is nothing to show for that time")
+        among = chats.matching(db, arguments.client, arguments.project)
+        if arguments.chat is not None:
+            chat_id = chats.require(db, arguments.chat)
+            among = [chat_id] if among is None or chat_id in among else []
+        calls = list(figures.calls(db, prices, among, since, until))
+
+    day_of = cache(lambda minute: str(invocation.local_time(f"{minute}Z"))[:10])
+    names: dict[str, Callable[[figures.Call], str | None]] = {
+        "day": lambda call: day_of(call.started_at[:16]),
+        "chat": lambda call: call.chat,
+        "model": lambda call: call.model if call.provider == call.model else f"{call.provider}/{call.model}",
+        "client": lambda call: call.client,
+        "project": lambda call: call.project,
+    }
+    tables: dict[str, list[Row]] = {}
+    for by in [arguments.by] if arguments.by else ["day", "chat", "model", "reason", "break"]:
+        if by in names:
+            tables[by] = figures.totals(calls, names[by], arguments.n)
+        else:
+            tables[by] = (
+                figures.misses(calls, arguments.n) if by == "break" else figures.misses_by_reason(calls)
+            )
     for by, rows in tables.items():
         if arguments.json:
             for row in rows:
-                show_object({"by": by} | dict(row))
+                show_object({"by": by} | row)
         elif rows:
-            (_show_breaks if by == "break" else _show_totals)(invocation, by, rows)
+            cells = [_cells(invocation, by, row) for row in rows]
+            show_table(list(cells[0]), [list(row.values()) for row in cells])
             show()
+    if not any(tables.values()):
+        note("There is nothing to show for that time")
+    elif not arguments.json and any(call.cost is not None for call in calls):
+        note("Costs are list prices in US dollars. A + means that some requests have no known price.")
 
 
-def _show_totals(_: Invocation, by: str, rows: list[Record]) -> None:
-    def cells(row: Record) -> list[object]:
-        counts = [row[name] for name in ("requests", "failed", "input_tokens", "output_tokens")]
-        share, wait = row["cached_share"], row["mean_first_token_ms"]
-        return [
-            row["name"],
-            *(None if count is None else f"{count:,}" for count in counts),
-            None if share is None else f"{share:.0%}",
-            None if wait is None else f"{wait:,.0f} ms",
-        ]
+def _cells(invocation: Invocation, by: str, row: Row) -> dict[str, object]:
+    """Returns a row as it is printed, by heading."""
 
-    show_table(
-        (by, "requests", "failed", "tokens in", "tokens out", "from cache", "first token"), map(cells, rows)
-    )
+    def number(name: str, form: str = "{:,}") -> str | None:
+        return None if row[name] is None else form.format(row[name])
 
-
-def _show_breaks(invocation: Invocation, _: str, rows: list[Record]) -> None:
-    cells = [
-        (invocation.local_time(row["started_at"]), row["chat"], row["reason"], row["uncached_tokens"])
-        for row in rows
-    ]
-    show_table(("cache break", "chat", "why", "uncached tokens"), cells)
+    cost = number("cost", "${:,.4f}" if 0 < (row["cost"] or 0) < 1 else "${:,.2f}")
+    cost = cost and cost + "+" * bool(row.get("unpriced"))
+    if by in ("break", "reason"):
+        first = (
+            {
+                "cache miss": invocation.local_time(row["started_at"]),
+                "chat": row["chat"],
+                "why": row["reason"],
+            }
+            if by == "break"
+            else {"cache misses, by reason": row["name"], "misses": number("misses")}
+        )
+        return {**first, "tokens missed": number("missed_tokens"), "extra cost": cost}
+    return {
+        by: row["name"] or "(none)",
+        "requests": number("requests"),
+        "failed": number("failed"),
+        "tokens in": number("input_tokens"),
+        "tokens out": number("output_tokens"),
+        "from cache": number("cached_share", "{:.0%}"),
+        "first token": number("mean_first_token_ms", "{:,.0f} ms"),
+        "cost": cost,
+    }

@@ -16,7 +16,7 @@ from rich.segment import SegmentLines
 from rich.text import Text
 
 from clawmini.cli import daemon_api
-from clawmini.cli.history import POLL_SECONDS, body, speaker, when
+from clawmini.cli.history import POLL_SECONDS, when
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, one_line
 from clawmini.cli.send import hint_if_echo
@@ -134,8 +134,8 @@ class _Terminal:
 
     def _show(self, message: Record) -> None:
         elsewhere = "" if message["chat"] == self._name else f"  in {one_line(message['chat'])}"
-        self._say(f"{speaker(message)}  {when(message)}{elsewhere}")
-        text = body(message)
+        self._say(f"{browse.speaker(message)}  {when(message)}{elsewhere}")
+        text = browse.body(message)
         self._console.print(_markdown(text) if message["role"] == "assistant" else Text(inert(text)))
         self._console.print()
 

@@ -6,7 +6,7 @@ import sys
 import time
 from argparse import Namespace
 
-from clawmini.cli.history import body, speaker, when
+from clawmini.cli.history import when
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, one_line, show, show_json
 from clawmini.errors import ClawminiError
@@ -81,9 +81,9 @@ def _as_markdown(db: Connection, name: str) -> None:
     """Prints a chat as Markdown. Each message is fenced, so that it cannot spill into the next."""
     show(f"# {re.sub(r'([^A-Za-z0-9 ./-])', _escape, one_line(name))}\n")
     for message in browse.every(db, browse.Filter(chats.require(db, name))):
-        text = inert(body(message))
+        text = inert(browse.body(message))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        show(f"**{speaker(message)}**, {when(message)}\n\n{fence}text\n{text}\n{fence}\n")
+        show(f"**{browse.speaker(message)}**, {when(message)}\n\n{fence}text\n{text}\n{fence}\n")
 
 
 def _escape(found: re.Match[str]) -> str:

@@ -17,7 +17,7 @@ from clawmini.formats.message import Message, Part, digest
 from clawmini.formats.reply import Response
 from clawmini.formats.spans import dumps
 from clawmini.history import calls, chats, messages
-from clawmini.history.database import Connection, Record, next_id, storable
+from clawmini.history.database import COMPACTED, Connection, Record, next_id, storable
 from clawmini.history.layouts import shared_start
 from clawmini.history.messages import Row, last_said
 from clawmini.history.threads import Threads
@@ -148,6 +148,9 @@ class Core:
             return None
         sent, after = self._threads.of(previous["id"]).rows, [row.id for row in rows]
         before = [row.id for row in sent[len(sent) - previous["length"] :]]
+        has_summary = any(row.is_background and row.id > (previous["last_id"] or 0) for row in rows)
+        if has_summary and len(after) < len(before) and calls.side_since(self._db, previous):
+            return COMPACTED
         if after and after[0] in before[1:]:
             return "the context was cut"
         if shared_start(before, after) == len(before) - 1:

@@ -9,7 +9,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from clawmini.history import layouts, search
+from clawmini.history.branches import Branches
+from clawmini.history.chats import among
 from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record
+from clawmini.history.query import Query
+from clawmini.stamps.strip import strip_stamp
 
 VIEW_COLUMNS = (
     "id",
@@ -27,31 +31,102 @@ _AT = "coalesce(created_at, stored_at)"
 _COLUMNS = f"""
     m.id, chats.name AS chat, role, display_role, content, created_at,
     datetime(substr(created_at, 1, 19), utc_offset || ' seconds') AS local_time, timezone, client, project,
-    {_AT} AS at, kind, style, partial, attachments, tool_calls, call_id, parent_id, {QUIET} AS quiet
+    {_AT} AS at, kind, style, partial, attachments, tool_calls, chat_id, call_id, parent_id,
+    {QUIET} AS quiet
 """
+_FEW = 10_000  # messages, which are sorted faster than they are found among all others
 
 
 class Filter(NamedTuple):
     chat_id: int | None = None
     since: str | None = None
     until: str | None = None
-    search: str | None = None
+    among: list[int] | None = None  # chats
+    role: str | None = None
     after_id: int | None = None
     before_id: int | None = None
     quiet: bool = False  # include heartbeats that had nothing to say
     background: bool = False  # include system prompts and client context
+    replaced: bool = False  # include other branches than the current one
+    through: int | None = None  # take the branch with this message in place of the current one
 
 
 def messages(db: Connection, wanted: Filter, limit: int) -> list[Record]:
     """Returns the last `limit` that match, oldest first."""
-    with closing(_matching(db, wanted, backwards=True)) as found:
-        last = list(islice(found, limit))[::-1]
+    with closing(_matching(db, wanted, backwards=True)) as matching:
+        last = list(islice(matching, limit))[::-1]
     return last if wanted.chat_id is not None else sorted(last, key=itemgetter("at"))
 
 
 def every(db: Connection, wanted: Filter) -> Generator[Record, None, None]:
     """Yields all that match, oldest first, one at a time."""
     return _matching(db, wanted, backwards=False)
+
+
+def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, None, None]:
+    """Yields the messages that a search finds in any branch, newest first."""
+    db.create_function("has_literals", 1, query.has_literals)
+    conditions = _conditions(wanted) + ["has_literals(content)"] * bool(query.literals)
+    with ExitStack() as stack:
+        db.execute("BEGIN")  # the index and the messages must be seen at one moment
+        stack.callback(db.rollback)
+        ids = range((wanted.after_id or 0) + 1, wanted.before_id or newest_id(db) + 1)
+        if wanted.chat_id is not None:
+            conditions.append(f"({' OR '.join(_scopes(db, wanted.chat_id))})")
+            own = "SELECT {}(id) FROM messages WHERE chat_id = ?"
+            first, last = (
+                db.execute(own.format(end), (wanted.chat_id,)).fetchone()[0] for end in ("min", "max")
+            )
+            held = [*_first_request(db, wanted.chat_id), first or 0, last or 0]
+            ids = range(max(ids.start, min(held)), min(ids.stop, max(held) + 1))
+        if any(term.is_indexed for term in query.terms):
+            condition = " AND ".join([*conditions, among(wanted.among, "+chat_id")])
+            for row_id in search.newest_first(db, query, condition, wanted._asdict(), ids):
+                yield from filter(None, [message(db, row_id)])
+        else:
+            select = _select([*conditions, _among(db, wanted)], f"{_AT} DESC, m.id DESC")
+            yield from stack.enter_context(closing(db.execute(select, wanted._asdict())))
+
+
+def message(db: Connection, row_id: int) -> Record | None:
+    one: Record | None = db.execute(_select(["m.id = ?", "kind != 'tools'"], "m.id"), (row_id,)).fetchone()
+    return one
+
+
+def turn_start(db: Connection, chat_id: int) -> int:
+    """Returns the id of the message that a chat's last turn opened with."""
+    query = "SELECT max(id) FROM messages WHERE chat_id = ? AND 'user' IN (role, display_role)"
+    return db.execute(query, (chat_id,)).fetchone()[0] or 0
+
+
+def activity(db: Connection, wanted: Filter, limit: int) -> list[Record]:
+    """Lists the chats with messages in a period, latest first, and their first and last requests in it."""
+    asked = "iif('user' IN (role, display_role), m.id, NULL)"
+    recent = f"SELECT id FROM chats WHERE {among(wanted.among, 'id')} ORDER BY active_at DESC LIMIT {limit:d}"
+    scope = _among(db, wanted) if wanted.since or wanted.until else f"chat_id IN ({recent})"
+    query = f"""
+        SELECT name AS chat, client, project, count, began, ended, first, last FROM (
+            SELECT chat_id, count(*) AS count, min({_AT}) AS began, max({_AT}) AS ended,
+                coalesce(min({asked}), min(m.id)) AS first, coalesce(max({asked}), max(m.id)) AS last
+            FROM visible_messages AS m WHERE {" AND ".join([scope, *_conditions(wanted)])} GROUP BY +chat_id
+        ) JOIN chats ON chats.id = chat_id ORDER BY ended DESC LIMIT {limit:d}
+    """
+    return db.execute(query, wanted._asdict()).fetchall()
+
+
+def speaker(message: Record) -> str:
+    return str(message["role"] if message["kind"] == "message" else message["kind"])
+
+
+def body(message: Record) -> str:
+    """Returns the text of a message, with a line for whatever else it holds."""
+    lines = [strip_stamp(message["content"], message["style"]).strip("\n")]
+    lines += [
+        f"-> {call['name']}({call['arguments'][:200]})" for call in json.loads(message["tool_calls"] or "[]")
+    ]
+    lines += [f"({message['attachments']} attached)"] * bool(message["attachments"])
+    lines += ["(cut short)"] * message["partial"]
+    return "\n".join(filter(None, lines))
 
 
 def _first_request(db: Connection, chat_id: int) -> list[int]:
@@ -83,31 +158,33 @@ def newest_id(db: Connection) -> int:
 
 def _matching(db: Connection, wanted: Filter, *, backwards: bool) -> Generator[Record, None, None]:
     """Yields what matches. Within a chat the order is the conversation's, whatever the clock did."""
-    query, direction = search.Query.of(wanted.search or ""), "DESC" if backwards else "ASC"
-    db.create_function(
-        "has_literals", 1, lambda text: all(map(search.fold(text).__contains__, query.literals))
-    )
+    direction = "DESC" if backwards else "ASC"
+    by_id = wanted.chat_id is not None or wanted.after_id is not None
+    order = f"m.id {direction}" if by_id else f"{_AT} {direction}, m.id {direction}"
     with ExitStack() as stack:
-        db.execute("BEGIN")  # the index and the messages must be seen at one moment
+        db.execute("BEGIN")  # the branches and the messages must be seen at one moment
         stack.callback(db.rollback)
-        if query.match:
-            search.index_the_rest(db)
-            hits = "{} (:match) AS hit CROSS JOIN visible_messages AS m ON m.id = hit.rowid"
-            sources, order = [hits.format("recent"), hits.format("search")], "hit.rowid"
-        else:
-            by_id = wanted.chat_id is not None or wanted.after_id is not None
-            sources, order = ["visible_messages AS m"], "m.id" if by_id else f"{_AT} {direction}, m.id"
-        selects = [
-            f"""
-            SELECT {_COLUMNS} FROM {source} CROSS JOIN chats ON chats.id = chat_id
-            WHERE {" AND ".join([scope, *_conditions(wanted, query)])} ORDER BY {order} {direction}
-            """
-            for scope in _scopes(db, wanted.chat_id)
-            for source in sources
-        ]
-        values = wanted._asdict() | {"match": query.match}
-        cursors = [stack.enter_context(closing(db.execute(select, values))) for select in selects]
-        yield from merge(*cursors, key=itemgetter("id"), reverse=backwards)
+        conditions = [_among(db, wanted), *_conditions(wanted)]
+        selects = [_select([scope, *conditions], order) for scope in _scopes(db, wanted.chat_id)]
+        cursors = [stack.enter_context(closing(db.execute(select, wanted._asdict()))) for select in selects]
+        rows = merge(*cursors, key=itemgetter("id"), reverse=backwards)
+        branches = Branches(db, wanted.through)
+        yield from (row for row in rows if wanted.replaced or not branches.is_replaced(row, wanted.chat_id))
+
+
+def _select(conditions: list[str], order: str) -> str:
+    return f"""
+        SELECT {_COLUMNS} FROM visible_messages AS m CROSS JOIN chats ON chats.id = chat_id
+        WHERE {" AND ".join(conditions)} ORDER BY {order}
+    """
+
+
+def _among(db: Connection, wanted: Filter) -> str:
+    """Returns the condition for the wanted chats. It uses their index only if they hold few messages."""
+    if wanted.among is None:
+        return "1"
+    count = f"SELECT count(*) FROM (SELECT 1 FROM messages WHERE {among(wanted.among)} LIMIT {_FEW})"
+    return among(wanted.among, "chat_id" if db.execute(count).fetchone()[0] < _FEW else "+chat_id")
 
 
 def _scopes(db: Connection, chat_id: int | None) -> list[str]:
@@ -118,7 +195,7 @@ def _scopes(db: Connection, chat_id: int | None) -> list[str]:
     return ["chat_id = :chat_id", f"{taken_over} AND +chat_id != :chat_id"]
 
 
-def _conditions(wanted: Filter, query: search.Query) -> list[str]:
+def _conditions(wanted: Filter) -> list[str]:
     options = {
         f"{_AT} >= :since": wanted.since,
         f"{_AT} < :until": wanted.until,
@@ -127,6 +204,6 @@ def _conditions(wanted: Filter, query: search.Query) -> list[str]:
         f"NOT {QUIET}": not wanted.quiet,
         NOT_BACKGROUND: not wanted.background,
         "kind != 'tools'": True,
-        "has_literals(content)": query.literals,
+        "role = :role": wanted.role,
     }
     return [condition for condition, used in options.items() if used]

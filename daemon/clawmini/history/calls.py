@@ -119,6 +119,15 @@ def last_in(db: Connection, chat_id: int) -> Record | None:
     return _newest(db, "chat_id = ? AND NOT side", chat_id)
 
 
+def side_since(db: Connection, call: Record) -> Record | None:
+    """Returns a side request that was answered after a call, in its chat or in one for side requests."""
+    condition = """
+        id > ?1 AND side AND +outcome = 'ok'
+        AND (+chat_id = ?2 OR (SELECT session FROM chats WHERE id = chat_id) IS NULL)
+    """
+    return _newest(db, condition, call["id"], call["chat_id"])
+
+
 def last_before(db: Connection, chat_id: int, message_id: int) -> Record | None:
     return _newest(db, "chat_id = ? AND last_id < ?", chat_id, message_id)
 

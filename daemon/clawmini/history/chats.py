@@ -1,9 +1,13 @@
 """Chats: a name for a conversation and its branches."""
 
+import json
+
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid
+from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid, transaction
+from clawmini.names import check_chat_name
 
 SIDE_REQUESTS = "side-requests"  # a client's chat for those that belong to no stored conversation
+OWN_CLIENT = "clawmini"  # what filters and totals call the client of own chats
 
 
 def find(db: Connection, name: str) -> int | None:
@@ -68,19 +72,80 @@ def touch(db: Connection, chat_id: int, now: str) -> None:
     db.execute("UPDATE chats SET active_at = ? WHERE id = ?", (now, chat_id))
 
 
-def latest(db: Connection, limit: int) -> list[Record]:
+def rename(db: Connection, old: str, new: str) -> str:
+    """Renames a chat, and returns its name. A client's chat keeps the client's name in front."""
+    with transaction(db):
+        chat_id, prefix = require(db, old), old[: old.find("/") + 1]
+        name = prefix + check_chat_name(new.removeprefix(prefix))
+        if prefix and prefix + SIDE_REQUESTS in (old, name):
+            raise ClawminiError(f'the name "{prefix}{SIDE_REQUESTS}" is kept for side requests')
+        if find(db, name) not in (None, chat_id):
+            raise ClawminiError(f'there is a chat named "{name}" already')
+        db.execute("UPDATE chats SET name = ? WHERE id = ?", (name, chat_id))
+        for column in ("chat", "reply_to"):
+            db.execute(f"UPDATE reminders SET {column} = ? WHERE {column} = ?", (name, old))
+    return name
+
+
+def clients(db: Connection) -> list[str]:
+    query = "SELECT DISTINCT coalesce(client, ?) FROM chats WHERE active_at IS NOT NULL ORDER BY 1"
+    return [row[0] for row in db.execute(query, (OWN_CLIENT,))]
+
+
+def projects(db: Connection) -> list[str]:
+    query = (
+        "SELECT DISTINCT project FROM chats WHERE project IS NOT NULL AND active_at IS NOT NULL ORDER BY 1"
+    )
+    return [row[0] for row in db.execute(query)]
+
+
+def matching(db: Connection, client: str | None, project: str | None) -> list[int] | None:
+    """Returns the chats of a client and a project, or None if neither is given.
+
+    A project is a folder's path or its name, and takes in the folders below it.
+    """
+    if client is None and project is None:
+        return None
+    if client is not None and client.lower() not in (known := clients(db)):
+        names = ", ".join(known[:20]) or "none"
+        raise ClawminiError(f'no chat is from a client named "{client[:120]}"; there are: {names}', 404)
+    folders = None
+    if project is not None:
+        part, known = f"/{project.strip('/')}/", projects(db)
+        folders = [
+            one for one in known if (f"{one}/".startswith(part) if project[:1] == "/" else part in f"{one}/")
+        ]
+        if not folders:
+            hint = suggest(project, [one.rpartition("/")[2] for one in known])
+            raise ClawminiError(f'no chat is in a project named "{project[:120]}"{hint}', 404)
+    query = """
+        SELECT id FROM chats WHERE (?1 IS NULL OR coalesce(client, ?2) = lower(?1))
+            AND (?3 IS NULL OR project IN (SELECT value FROM json_each(?3)))
+    """
+    return [row[0] for row in db.execute(query, (client, OWN_CLIENT, folders and json.dumps(folders)))]
+
+
+def among(chat_ids: list[int] | None, column: str = "chat_id") -> str:
+    """Returns the SQL condition for what `matching` gave."""
+    return "1" if chat_ids is None else f"{column} IN (SELECT value FROM json_each('{json.dumps(chat_ids)}'))"
+
+
+def latest(
+    db: Connection, limit: int, chat_ids: list[int] | None = None, since: str | None = None
+) -> list[Record]:
     """Lists chats by latest activity, with the start of each last message. A negative limit means all."""
     query = f"""
-        SELECT name, client, active_at, style, coalesce(substr(content, 1, 200), '') AS last_message
+        SELECT name, client, project, active_at, style,
+            coalesce(substr(content, 1, 200), '') AS last_message
         FROM chats LEFT JOIN messages ON messages.id = (
             SELECT id FROM visible_messages AS m
             WHERE chat_id = chats.id AND {NOT_BACKGROUND}
                 AND role != 'tool' AND content != '' AND NOT {QUIET}
             ORDER BY id DESC LIMIT 1
         )
-        WHERE active_at IS NOT NULL ORDER BY active_at DESC, chats.id DESC LIMIT ?
+        WHERE active_at >= ? AND {among(chat_ids, "+chats.id")} ORDER BY active_at DESC, chats.id DESC LIMIT ?
     """
-    return db.execute(query, (limit,)).fetchall()
+    return db.execute(query, (since or "", limit)).fetchall()
 
 
 def idle_since(db: Connection, before: str) -> list[int]:

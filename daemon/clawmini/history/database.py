@@ -17,6 +17,7 @@ BACKGROUND = ("context", "prompt", "tools")  # kinds that nobody said; each is s
 UNLISTED = ("prompt", "tools")  # background that the `history` view and counts of messages leave out
 NOT_BACKGROUND = f"kind NOT IN {BACKGROUND}"
 QUIET = "EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')"
+COMPACTED = "the conversation was compacted"  # a call's `cache_break`
 
 LOCK_WAIT_SECONDS = 30.0
 _QUIET_SECONDS = 0.002  # the daemon tries for the lock twice in this time

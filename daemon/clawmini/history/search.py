@@ -1,53 +1,34 @@
 """Full-text search. The index trails the messages a little, and a search makes up the difference."""
 
-import re
-import unicodedata
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
 from clawmini.history.database import NOT_BACKGROUND, Connection, give_way, transaction
+from clawmini.history.query import Query, Term, words
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
+BLOCK = 1024  # ids; `search_blocks` has the latest time in each block
 _WORDS = "CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content ELSE words(content) END"
 _BATCH_ROWS = 200
-
-_ACCENTS = re.compile("[\u0300-\u036f\ufe0f]")
-_STROKES = str.maketrans("øłđħı’", "oldhi'")  # Unicode does not take these apart
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not put spaces around every word, so each
-# character is indexed as a word, and a word is looked for as a phrase.
-_UNSPACED = (
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
-)
-
-
-def fold(text: str) -> str:
-    """Without case and accents."""
-    if text.isascii():
-        return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_STROKES)
-    return unicodedata.normalize("NFC", bare)
-
-
-def words(text: str) -> str:
-    return text if text.isascii() else " ".join(re.split(f"({_UNSPACED})", fold(text)))
-
-
-class Query(NamedTuple):
-    match: str  # for the index; empty if there is no word to look up
-    literals: list[str]  # the index knows no punctuation, so these are checked in the text
-
-    @classmethod
-    def of(cls, text: str) -> "Query":
-        terms = fold(text.replace("\0", " ")).split()
-        phrases = (words(term).replace('"', '""') for term in terms if any(map(str.isalnum, term)))
-        exact = [term for term in terms if not (term.isascii() and term.isalnum())]
-        return cls(" ".join(f'"{phrase}"' for phrase in phrases), exact)
+_MOST_COMPLETIONS = 64
 
 
 def indexed_through(db: Connection) -> int:
     return int(db.execute("SELECT through_id FROM searchable").fetchone()[0])
 
 
-def index_between(db: Connection, after: int, through: int, table: str = "search") -> None:
+def index_between(db: Connection, after: int, through: int) -> None:
+    _fill(db, "search", after, through)
+    upsert = f"""
+        INSERT INTO search_blocks SELECT id / {BLOCK}, max(coalesce(created_at, stored_at)) FROM messages
+        WHERE id > ? AND id <= ? GROUP BY 1
+        ON CONFLICT (block) DO UPDATE SET latest = max(latest, excluded.latest)
+    """
+    db.execute(upsert, (after, through))
+
+
+def _fill(db: Connection, table: str, after: int, through: int) -> None:
     """One statement, so that SQLite does the work without holding Python's lock for each row."""
     db.create_function("words", 1, words, deterministic=True)
     insert = f"""
@@ -94,8 +75,61 @@ def purge(db: Connection) -> None:
         give_way(db)
 
 
-def index_the_rest(db: Connection) -> None:
-    """Fills `temp.recent` with the messages that `search` has not reached. A rollback drops it again."""
+def newest_first(
+    db: Connection, query: Query, condition: str, values: dict[str, Any], ids: range
+) -> Iterator[int]:
+    """Yields the ids of the messages that hold a query's words and meet a condition, by falling time.
+
+    The index is in the order of ids, and an import gives old messages new ids. So it is read in blocks,
+    the one with the latest message first, and a hit waits until no unread block can hold a later one.
+    This must run in a transaction, whose rollback drops the temporary tables.
+    """
     definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
     db.execute(definition.replace("search", "temp.recent", 1))
-    index_between(db, indexed_through(db), 2**62, "recent")
+    _fill(db, "recent", max(indexed_through(db), ids.start - 1), ids.stop)
+    db.execute("CREATE VIRTUAL TABLE temp.vocabulary USING fts5vocab (main, search, instance)")
+    terms = [term for term in query.terms if term.is_indexed]
+    matches = {
+        "recent": " AND ".join(map(_phrase, terms)),
+        "search": " AND ".join(_completed(db, term) for term in terms),
+    }
+
+    def hits(table: str, start: int, stop: int) -> list[tuple[str, int]]:
+        select = f"""
+            SELECT coalesce(created_at, stored_at), m.id
+            FROM {table} (:match) AS hit CROSS JOIN visible_messages AS m ON m.id = hit.rowid
+            WHERE hit.rowid >= {max(start, ids.start)} AND hit.rowid < {min(stop, ids.stop)} AND {condition}
+        """
+        return list(map(tuple, db.execute(select, values | {"match": matches[table]})))
+
+    listing = (
+        "SELECT block, latest FROM search_blocks WHERE block BETWEEN ? AND ? AND latest >= ? ORDER BY 2 DESC"
+    )
+    blocks = db.execute(listing, (ids.start // BLOCK, ids.stop // BLOCK, values["since"] or "")).fetchall()
+    waiting, count = hits("recent", ids.start, ids.stop), 1
+    while blocks or waiting:
+        batch, blocks, count = sorted(block for block, _ in blocks[:count]), blocks[count:], count * 2
+        for _, adjacent in groupby(enumerate(batch), lambda pair: pair[1] - pair[0]):
+            run = [block for _, block in adjacent]
+            waiting += hits("search", run[0] * BLOCK, (run[-1] + 1) * BLOCK)
+        waiting.sort()
+        while waiting and (not blocks or waiting[-1][0] > blocks[0]["latest"]):
+            yield waiting.pop()[1]
+
+
+def _phrase(term: Term) -> str:
+    return '"' + words(term.text).replace('"', '""') + '"' + "*" * term.is_prefix
+
+
+def _completed(db: Connection, term: Term) -> str:
+    """Spells a prefix out as the words that start with it: for a prefix, FTS5 reads all hits at once."""
+    if not term.is_prefix or words(term.text) != term.text:
+        return _phrase(term)
+    completions, start = [f'"{term.text}"'], f"{term.text}\1"
+    while len(completions) < _MOST_COMPLETIONS:
+        found = db.execute("SELECT term FROM vocabulary WHERE term >= ? LIMIT 1", (start,)).fetchone()
+        if not (found and found[0].startswith(term.text)):
+            return f"({' OR '.join(completions)})"
+        completions.append(f'"{found[0]}"')
+        start = f"{found[0]}\1"
+    return _phrase(term)

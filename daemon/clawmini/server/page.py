@@ -17,6 +17,7 @@ from clawmini.errors import ClawminiError
 from clawmini.formats.message import Json, Part
 from clawmini.history import browse, chats, schema, stats
 from clawmini.history.database import Connection, Record
+from clawmini.history.query import Query as Search
 from clawmini.history.store import Store
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
@@ -108,8 +109,12 @@ class Page:
         if "chat" in query and chat_id is None:
             return {"messages": [], "more": False}
         search, before, after = query.get("search"), _number(query, "before"), _number(query, "after")
-        wanted = browse.Filter(chat_id, search=search, before_id=before, after_id=after, quiet=not search)
-        if after is None:
+        wanted = browse.Filter(chat_id, before_id=before, after_id=after, quiet=not search)
+        if search:
+            page = (found := list(islice(browse.found(db, wanted, Search(search)), PAGE_SIZE + 1)))[
+                :PAGE_SIZE
+            ][::-1]
+        elif after is None:
             page = (found := browse.messages(db, wanted, PAGE_SIZE + 1))[-PAGE_SIZE:]
         else:
             page = (found := list(islice(browse.every(db, wanted), PAGE_SIZE + 1)))[:PAGE_SIZE]

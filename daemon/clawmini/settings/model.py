@@ -171,6 +171,8 @@ class SettingsFile(BaseSettings, _Section):
     """The model's context size. A longer chat leaves its oldest turns out of the request."""
     tools: Annotated[bool, BeforeValidator(_word)] = True
     """Whether the model can set reminders, write to other chats and start subagents."""
+    history_tool: Annotated[bool, BeforeValidator(_word)] = False
+    """Whether the model can search all history. Its provider then gets excerpts of other conversations."""
     notifications: Annotated[bool, BeforeValidator(_word)] = True
     """Whether reminders, and jobs' replies and failures, are shown on the desktop."""
     port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_boolean)] | None = None
