@@ -1,10 +1,16 @@
 import json
 import os
+import shlex
+import signal
+import subprocess
 import sys
 
+import pexpect
 import pytest
 
+from clawmini.server import pidfile
 from tests.support.provider import Provider
+from tests.support.world import until
 
 PRINT_ENVIRONMENT = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 ASK = """
@@ -43,7 +49,7 @@ def test_a_named_provider_gets_the_variables_of_its_api_only(idle):
 
 
 def test_a_variable_that_is_set_keeps_its_destination_and_its_twin_stays_unset(idle):
-    assert routes(idle, OPENAI_API_BASE="https://api.deepseek.com/v1/") == {"OPENAI_API_BASE": "deepseek"}
+    assert routes(idle, OPENAI_API_BASE="https://api.deepseek.com/v1/") == {"OPENAI_API_BASE": "deepseek/v1"}
     assert routes(idle, OPENAI_BASE_URL=idle.url("ollama")) == {"OPENAI_BASE_URL": "ollama"}
 
 
@@ -92,3 +98,52 @@ def test_hosts_that_bypassed_the_proxy_still_do(idle, given, upper, lower):
 
 def test_the_commands_exit_status_is_kept(idle):
     assert idle.cli("run", "--provider", "echo", "sh", "-c", "echo out; exit 3", status=3).stdout == "out\n"
+
+
+def test_a_daemon_that_dies_comes_back_and_one_that_is_stopped_does_not(idle):
+    with idle.spawn("run", "--provider", "echo", "sh", "-c", "echo ready; cat", stdin=subprocess.PIPE) as run:
+        assert run.stdout.readline() == "ready\n"
+        first = idle.presence
+        os.kill(first.pid, signal.SIGKILL)
+        until(lambda: (now := idle.presence) and now.pid != first.pid and now.port == first.port)
+        idle.cli("down")
+        assert not pidfile.has_crashed(idle.workspace)
+        run.communicate()
+    assert (run.returncode, idle.presence) == (0, None)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_command_and_run_ends_as_it_did(idle, number):
+    words = ("run", "--provider", "echo", "sh", "-c", "echo ready; exec cat")
+    with idle.spawn(*words, stdin=subprocess.PIPE, start_new_session=True) as run:
+        assert run.stdout.readline() == "ready\n"
+        run.send_signal(number)
+        assert (run.wait(60), run.stdout.read()) == (-number, "")
+
+
+def test_in_a_terminal_ctrl_c_arrives_once_and_the_command_can_suspend_itself(idle, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import os, signal\n"
+        "seen = []\n"
+        "signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b'interrupted')))\n"
+        "input('ready')\n"
+        "os.kill(os.getpid(), signal.SIGTSTP)\n"
+        "print('interrupts:', len(seen))\n"
+    )
+    shell = pexpect.spawn("bash", ["--norc"], encoding="utf-8", timeout=60)
+    shell.sendline(shlex.join(idle.command("run", "--provider", "echo", sys.executable, script)))
+    for expected, keys in [
+        ("ready", "\x03"),
+        ("interrupted", "\n"),
+        ("Stopped", "fg\n"),
+        ("interrupts: 1", ""),
+    ]:
+        shell.expect(expected)
+        shell.send(keys)
+    shell.close()
+
+
+def test_run_says_so_if_no_request_came_through(idle, tmp_path):
+    words = ("run", "--provider", "openai-chat")
+    assert idle.cli(*words, sys.executable, "-c", ASK, cwd=tmp_path).stderr == ""
+    assert idle.cli(*words, "true").stderr == "warning: no model request came through the gateway\n"

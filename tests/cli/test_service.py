@@ -75,7 +75,7 @@ def test_install_up_down_status_and_uninstall_agree(idle, tmp_path, monkeypatch)
     assert "Authorization" not in idle.provider.last.headers  # the service's daemon answered
     idle.cli("service", "uninstall")
     calls = [line.split()[0] for line in log.read_text().splitlines()]
-    assert (calls[:2], calls[-3:]) == (["daemon-reload", "enable"], ["stop", "start", "disable"])
+    assert (calls[1:3], calls[-3:]) == (["daemon-reload", "enable"], ["stop", "start", "disable"])
     assert not os.path.exists(unit.path)
 
 

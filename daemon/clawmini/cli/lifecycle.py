@@ -1,4 +1,4 @@
-"""The `init`, `up`, `down`, `serve`, `logs` and `web` commands."""
+"""The `init`, `up`, `down`, `serve`, `logs`, `url` and `web` commands."""
 
 import os
 import sys
@@ -66,6 +66,12 @@ def logs(arguments: Namespace) -> None:
             return
         shown = text
         time.sleep(_POLL_SECONDS)
+
+
+def url(arguments: Namespace) -> None:
+    invocation = Invocation(arguments).require_settings()
+    provider = invocation.settings.provider(arguments.provider)
+    show(f"{invocation.gateway_url()}/{provider.name}")
 
 
 def web(arguments: Namespace) -> None:

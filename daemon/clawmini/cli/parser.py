@@ -5,6 +5,7 @@ import os
 from typing import Any, NoReturn
 
 from clawmini import __version__
+from clawmini.connect import CONNECTABLE
 from clawmini.errors import ClawminiError, suggest
 from clawmini.names import DEFAULT_CHAT
 
@@ -113,9 +114,15 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         [_ONE_CHAT, _flag("--markdown", help="print Markdown, for reading")],
     ),
     "backup": ("transfer.backup", "copy the database, also while the daemon writes", [_option("file")]),
-    "url": ("gateway.url", "print the gateway's base URL for a provider", [_option("provider")]),
+    "connect": (
+        "connect.connect",
+        "make a client use the gateway from now on, or list the clients",
+        [_option("client", nargs="?", help=", ".join(CONNECTABLE)), _JSON],
+    ),
+    "disconnect": ("connect.disconnect", "undo what `connect` changed", [_option("client")]),
+    "url": ("lifecycle.url", "print the gateway's base URL for a provider", [_option("provider")]),
     "run": (
-        "gateway.run",
+        "run.run",
         "run a command with its model traffic through the gateway",
         [
             _option("--provider", metavar="NAME", help="the provider that the command sends its requests to"),
@@ -166,7 +173,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    listing = "\n".join(f"  {name:9} {summary}" for name, (_, summary, _) in COMMANDS.items())
+    listing = "\n".join(f"  {name:10} {summary}" for name, (_, summary, _) in COMMANDS.items())
     top = _Parser(
         "clawmini", description="Gives language models a sense of time.", epilog=f"commands:\n{listing}"
     )

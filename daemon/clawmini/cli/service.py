@@ -17,7 +17,7 @@ _FROM_THE_SHELL = ("HTTPS_PROXY", "https_proxy", "SSL_CERT_FILE", "TZ")
 def service(arguments: Namespace) -> None:
     invocation = Invocation(arguments)
     if arguments.action == "install":
-        _install(invocation.require_settings())
+        install_service(invocation.require_settings())
         return
     workspace = invocation.warn().workspace
     ours, installed = service_for(workspace), installed_service(workspace)
@@ -33,9 +33,11 @@ def service(arguments: Namespace) -> None:
         note("No service is installed for this workspace")
 
 
-def _install(invocation: Invocation) -> None:
+def install_service(invocation: Invocation) -> None:
     workspace = invocation.workspace
     ours = service_for(workspace)
+    if problem := ours.run("check"):  # before a running daemon is stopped for nothing
+        raise ClawminiError(f"{problem}; nothing was installed")
     for line in _missing_in_a_service(invocation):
         note(f"warning: {line}")
     workspace.trust()

@@ -74,6 +74,7 @@ def systemd(workspace: Workspace) -> Service:
         os.path.join(config, "systemd", "user", unit),
         _UNIT.format(folder=escaped(workspace.folder), command=command),
         {
+            "check": [[*systemctl, "show-environment"]],
             "install": [[*systemctl, "daemon-reload"], [*systemctl, "enable", "--now", unit]],
             "uninstall": [[*systemctl, "disable", "--now", unit]],
             "start": [[*systemctl, "start", unit]],
@@ -98,6 +99,7 @@ def launchd(workspace: Workspace) -> Service:
         path,
         plistlib.dumps(agent).decode(),
         {
+            "check": [["launchctl", "print", domain]],
             "install": [["launchctl", "bootstrap", domain, path]],
             "uninstall": [["launchctl", "bootout", f"{domain}/{label}"]],
             "start": [["launchctl", "kickstart", f"{domain}/{label}"]],

@@ -7,7 +7,7 @@ from typing import Any
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import one_line, show, show_object
 from clawmini.cli.service_manager import installed_service
-from clawmini.history import database, runs
+from clawmini.history import database, runs, traffic
 from clawmini.resources import build
 from clawmini.server import pidfile
 from clawmini.stamps.moment import Moment
@@ -33,6 +33,7 @@ def _facts(invocation: Invocation) -> dict[str, Any]:
     )
     with invocation.database() as db:
         last_runs = {name: runs.last(db, name) for name in invocation.setting("jobs") or {}}
+        last_seen, unstamped = traffic.last_seen(db), [dict(row) for row in traffic.unstamped(db)]
     return {
         "workspace": workspace.folder,
         "daemon": daemon and daemon._asdict(),
@@ -43,6 +44,8 @@ def _facts(invocation: Invocation) -> dict[str, Any]:
         "sample": invocation.values and f"{before}hello{after}",
         "database": workspace.database,
         "database_bytes": database.size(workspace.database),
+        "last_seen": last_seen,
+        "unstamped": unstamped,
         "failed_jobs": {
             name: run["error"] for name, run in last_runs.items() if run and run["outcome"] == "failed"
         },
@@ -50,6 +53,11 @@ def _facts(invocation: Invocation) -> dict[str, Any]:
             name: run["error"] for name, run in last_runs.items() if run and run["outcome"] == "missed"
         },
     }
+
+
+def describe_unstamped(invocation: Invocation, row: dict[str, Any]) -> str:
+    last = invocation.local_time(row["last_at"])
+    return f"{row['client']}: {row['requests']:,} request(s), the last at {last}; {row['reason']}"
 
 
 def _lines(invocation: Invocation, facts: dict[str, Any]) -> list[tuple[str, object]]:
@@ -70,6 +78,8 @@ def _lines(invocation: Invocation, facts: dict[str, Any]) -> list[tuple[str, obj
     lines += [
         ("sample", facts["sample"]),
         ("database", f"{facts['database']} ({facts['database_bytes'] / 1e6:.1f} MB)"),
+        *(("last seen", f"{name}: {invocation.local_time(at)}") for name, at in facts["last_seen"].items()),
+        *(("unstamped", describe_unstamped(invocation, row)) for row in facts["unstamped"]),
         ("settings error", facts["settings_error"]),
         *(("failed job", f"{name}: {error}") for name, error in facts["failed_jobs"].items()),
         *(

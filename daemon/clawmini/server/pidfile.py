@@ -10,7 +10,7 @@ from typing import NamedTuple
 from clawmini.errors import ClawminiError
 from clawmini.locks import open_lock, try_lock
 from clawmini.resources import build
-from clawmini.workspace import Workspace
+from clawmini.workspace import Workspace, read_file
 
 _FILE = "daemon.lock"
 _LOCK_WAIT_SECONDS = 0.5  # a command holds the lock for a moment to see whether it is free
@@ -33,6 +33,13 @@ def find(workspace: Workspace) -> DaemonInfo | None:
         return DaemonInfo()
     finally:
         os.close(descriptor)
+
+
+def has_crashed(workspace: Workspace) -> bool:
+    """Tells whether the last daemon ended while it was serving: one that stops withdraws its port."""
+    if find(workspace):
+        return False
+    return (read_file(workspace.data_file(_FILE)) or b"").split()[1:2] not in ([], [b"0"])
 
 
 @contextmanager

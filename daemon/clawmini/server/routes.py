@@ -62,6 +62,8 @@ class Routes:
         settings = self._settings.current()
         provider_name, _, only = name.partition("@")
         provider = settings.provider(provider_name)
+        if only and provider.name == "anthropic":
+            _check_key_is_anthropics(request.headers, only)
         headers = [pair for pair in end_to_end(request.headers) if self._token not in pair[1]]
         outgoing = Outgoing(provider, request.method, rest[len(name) :], headers, await read_body(request))
         sink = ClientSink(request)
@@ -86,6 +88,19 @@ def _check_access(headers: Mapping[str, str], given_token: str, token: str) -> N
         raise ClawminiError(
             "the URL lacks this workspace's token; `clawmini url PROVIDER` prints the right one", 401
         )
+
+
+def _check_key_is_anthropics(headers: Mapping[str, str], client: str) -> None:
+    """Keeps another host's API key from Anthropic.
+
+    The URL that `connect` or `run` sets can outrank one that is set later, along with that host's key.
+    """
+    for key in (headers.get("x-api-key"), headers.get("Authorization", "").partition(" ")[2]):
+        if key and not key.startswith("sk-ant-"):
+            raise ClawminiError(
+                "this API key is not Anthropic's, so it was not sent there; to use another host, "
+                f"run `clawmini disconnect {client}` or leave `clawmini run`"
+            )
 
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:

@@ -1,0 +1,28 @@
+"""A program that clawmini does not know, which may use the official SDKs.
+
+A variable outranks a program's own .env file, flags or profile, and even its twin's setting. So an unset
+one has no URL here, and stays unset unless the user names the provider.
+"""
+
+from clawmini.connect.client import Client, Route, default
+from clawmini.connect.launch import ENVIRONMENT
+
+_APIS = {
+    "OPENAI_BASE_URL": "openai",
+    "OPENAI_API_BASE": "openai",
+    "ANTHROPIC_BASE_URL": "anthropic",
+    "ANTHROPIC_API_BASE": "anthropic",
+}
+
+
+class Other(Client):
+    no_route = (
+        "it is not a client that clawmini knows; name the provider, as in "
+        "`clawmini run --provider openai -- COMMAND`"
+    )
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(name, self.variable(name) or default("", ENVIRONMENT, name), api=api)
+            for name, api in _APIS.items()
+        ]

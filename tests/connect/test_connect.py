@@ -1,0 +1,273 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import anthropic
+import pytest
+
+from clawmini.settings.values import PREDEFINED
+from tests.connect.setups import CODEX_KEY, A, Setup, claude_at, opencode_at, qwen_at
+
+CLAUDE = '{\r\n\t"model": "opus",\r\n\t"env": {"ANTHROPIC_API_KEY": "sk-secret"}\r\n}'
+
+
+@pytest.fixture
+def settings(tmp_path):
+    (path := tmp_path / ".claude/settings.json").parent.mkdir()
+    path.write_bytes(CLAUDE.encode())
+    path.chmod(0o644)
+    return path
+
+
+def states(user):
+    return {row["client"]: row["state"] for row in user.objects("connect")}
+
+
+def test_a_host_that_no_provider_has_gets_one_and_is_reached(user, settings):
+    settings.write_text(json.dumps(claude_at(user.provider.url.replace("/v1", "/team"))))
+    assert "providers.127-0-0-1-" in user.cli("connect", "Claude Code").stdout
+    url = json.loads(settings.read_text())["env"]["ANTHROPIC_BASE_URL"]
+    headers = {"User-Agent": "claude-cli/2.1.0 (external, cli)"}
+    with anthropic.Anthropic(base_url=url, api_key="own", default_headers=headers) as client:
+        client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "hi"}])
+    assert user.provider.last.path == "/team/v1/messages"
+    assert user.said() == ["hi"]
+
+
+def test_connect_shows_its_changes_and_no_secret(user, settings):
+    done = user.cli("connect", "claude")
+    assert done.stdout.splitlines() == [
+        str(settings),
+        "  + env.CLAUDE_CODE_GATEWAY_HINT_HEADERS = 1",
+        f"  + env.ANTHROPIC_BASE_URL = {user.url('anthropic@claude').replace(user.token, 'TOKEN')}",
+    ]
+    assert "needs `clawmini up`" in done.stderr  # there is no service manager
+    assert (settings.stat().st_mode & 0o777, states(user)["claude"]) == (0o600, "connected")
+    assert b"sk-secret" not in (settings.parents[1] / ".local/state/clawmini/claude.json").read_bytes()
+
+
+def test_connect_installs_the_service(user, settings, programs):
+    serve = subprocess.list2cmdline(user.command("serve"))
+    for name in ("systemctl", "launchctl"):
+        (programs / name).write_text(f'#!/bin/sh\ncase "$*" in *start*) {serve} >/dev/null 2>&1 & esac\n')
+    user.stop()
+    user.cli("connect", "claude")
+    assert os.path.exists(user.objects("status")[0]["service"])
+
+
+def test_a_symbolic_link_stays_one(user, settings, tmp_path):
+    settings.symlink_to(settings.rename(tmp_path / "kept.json"))
+    user.cli("connect", "claude")
+    assert user.token in (tmp_path / "kept.json").read_text()
+    user.cli("disconnect", "claude")
+    assert (settings.is_symlink(), settings.read_bytes(), settings.stat().st_mode & 0o777) == (
+        True, CLAUDE.encode(), 0o644,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "text"),
+    [
+        ("claude", ".claude/settings.json", '{\n  "model": "OLD"\n}\n'),
+        ("claude", ".claude/settings.json", '\ufeff{"env": {"X": "OLD"}}'),
+        ("codex", ".codex/config.toml", '#:schema x\n# mine\nmodel = "OLD"\n\n[tui]\n'),
+        ("codex", ".codex/config.toml", f"# {A}\r\nopenai_base_url = '{A}' # OLD"),
+        ("opencode", ".config/opencode/opencode.jsonc", '{ // mine\n  /* "x": 1 */\n  "theme": "OLD",\n}'),
+        ("pi", ".pi/agent/models.json", '{\n    "providers": {\n        // OLD\n    }\n}\n'),
+        ("gemini", ".gemini/.env", "# OLD\nX=1\n"),
+        ("qwen", ".qwen/settings.json", json.dumps(qwen_at(A)[".qwen/settings.json"] | {"x": "OLD"})),
+        ("aider", ".aider.conf.yml", f'model: OLD\nopenai-api-base: "{A}"\n'),
+    ],
+)
+def test_edits_made_while_connected_are_kept(user, tmp_path, monkeypatch, client, name, text):
+    monkeypatch.setenv("GEMINI_API_KEY", "made-up")
+    Setup(client, A, files=CODEX_KEY | {name: ""}).write(tmp_path)
+    (path := tmp_path / name).write_bytes(text.encode())
+    user.cli("connect", client)
+    assert user.token in path.read_text()
+    path.write_bytes(path.read_bytes().replace(b"OLD", b"NEW"))
+    user.cli("disconnect", client)
+    assert path.read_bytes().decode() == text.replace("OLD", "NEW")
+
+
+def test_a_file_that_the_client_has_rewritten_loses_only_our_keys(user, tmp_path):
+    user.cli("connect", "claude")
+    path = tmp_path / ".claude/settings.json"
+    values = json.loads(path.read_text())
+    path.write_text(json.dumps({"model": "opus", "env": {"A": "1"} | values["env"]}, indent=4))
+    user.cli("disconnect", "claude")
+    assert path.read_text() == json.dumps({"model": "opus", "env": {"A": "1"}}, indent=4)
+
+
+def test_a_url_that_the_user_has_replaced_stays(user, settings):
+    user.cli("connect", "claude")
+    settings.write_text(settings.read_text().replace(user.url("anthropic@claude"), A))
+    assert states(user)["claude"] == "connected, but not in effect"
+    user.cli("disconnect", "claude")
+    assert json.loads(settings.read_text())["env"] == {
+        "ANTHROPIC_API_KEY": "sk-secret",
+        "ANTHROPIC_BASE_URL": A,
+    }
+
+
+def test_connecting_again_follows_a_new_port_and_can_be_undone_without_the_workspace(user, settings):
+    user.cli("connect", "claude")
+    assert user.cli("connect", "claude").stdout == ""
+    user.stop()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        user.configure(port=free.getsockname()[1])
+    assert states(user)["claude"] != "connected"
+    user.cli("connect", "claude")
+    assert json.loads(settings.read_text())["env"]["ANTHROPIC_BASE_URL"] == user.url("anthropic@claude")
+    user.cli("down")
+    shutil.rmtree(user.folder)
+    user.cli("disconnect", "claude")
+    assert (settings.read_bytes(), settings.stat().st_mode & 0o777) == (CLAUDE.encode(), 0o644)
+    assert "has not changed" in user.cli("disconnect", "claude").stderr
+
+
+@pytest.mark.parametrize("kind", ["tracked", "not yet added", "linked", "bare"])
+def test_the_token_is_kept_out_of_repositories(user, settings, tmp_path, kind):
+    if kind == "linked":
+        (tmp_path / "dotfiles").mkdir()
+        settings.symlink_to(settings.rename(tmp_path / "dotfiles/claude.json"))
+    where = {"linked": "-C dotfiles", "bare": "--git-dir=.cfg --work-tree=."}.get(kind, "")
+    subprocess.run(f"git {where} init -q", shell=True, check=True)
+    if kind != "not yet added":
+        subprocess.run(f"git {where} add {settings.resolve()}", shell=True, check=True)
+    assert "is in a git repository" in user.fails("connect", "claude")
+    assert settings.read_bytes() == CLAUDE.encode()
+
+
+def test_a_file_that_git_ignores_can_be_connected(user, settings, tmp_path):
+    subprocess.run(["git", "init", "-q"], check=True)
+    (tmp_path / ".gitignore").write_text("*\n")
+    user.cli("connect", "claude")
+    assert user.token in settings.read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        (b'{\n"env": {', "line 2"),
+        ("{}".encode("utf-16"), "not in UTF-8"),
+        (b"[]", "does not hold keys"),
+        (b'{"env": []}', "cannot set env.ANTHROPIC_BASE_URL"),
+        (b'{"env": {"ANTHROPIC_BASE_URL": "https://me:secret@a.example"}}', "no password"),
+        (b'{"env": {"ANTHROPIC_BASE_URL": "https://a.example:x"}}', "not a plain URL"),
+        (b'{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1/%s/x"}}' % (b"a" * 32), "another workspace"),
+        (b'{"env": {"HTTPS_PROXY": "http://a.example"}}', "add 127.0.0.1 to NO_PROXY"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_and_left_alone(user, settings, content, error):
+    settings.write_bytes(content)
+    line = user.fails("connect", "claude")
+    assert (error in line, "secret" in line, settings.read_bytes()) == (True, False, content), line
+    assert "connected" not in states(user)["claude"].removeprefix("not connected")
+
+
+def test_a_proxy_in_the_shell_must_exempt_loopback(user, settings):
+    proxy = os.environ | {"http_proxy": "http://a.example"}
+    assert "http_proxy in the environment" in user.fails("connect", "claude", env=proxy)
+    user.cli("connect", "claude", env=proxy | {"NO_PROXY": "x, 127.0.0.1"})
+
+
+def test_a_read_only_file_is_left_alone(user, settings):
+    settings.chmod(0o444)
+    assert "read-only" in user.fails("connect", "claude")
+
+
+def test_if_one_file_cannot_be_written_none_is(user, tmp_path):
+    (tmp_path / ".env").write_text("GEMINI_API_KEY=made-up\n")
+    (tmp_path / ".gemini").touch()  # where a folder is needed
+    assert ".gemini" in user.fails("connect", "gemini")
+    assert (tmp_path / ".env").read_text() == "GEMINI_API_KEY=made-up\n"
+    assert states(user)["gemini"] == "not connected"
+
+
+def test_provider_replaces_a_default_but_not_a_subscription_or_a_set_url(user, settings):
+    user.configure(providers={"own": {"baseUrl": A, "api": "anthropic"}})
+    words = ("run", "--provider", "own", "claude")
+    assert json.loads(user.cli(*words).stdout)["urls"] == [user.url("own@claude/v1")]
+    settings.write_text("{}")
+    assert "not set up for own" in user.fails(*words)
+    settings.write_text(json.dumps({"apiKeyHelper": "x"} | claude_at("https://b.example")))
+    assert "another URL than own's" in user.fails(*words)
+    assert '"b-example": {"baseUrl": "https://b.example"}' in user.fails("run", "claude")
+
+
+def test_run_leaves_a_connected_client_as_it_is(user, tmp_path):
+    Setup("qwen", A, files=qwen_at(A)).write(tmp_path)
+    user.cli("connect", "qwen")
+    assert json.loads(user.cli("run", "qwen").stdout) == {"urls": [user.url("a@qwen/v1")], "words": []}
+
+
+def test_run_sets_only_what_the_client_needs(user, programs):
+    (programs / "aider").write_text(f"#!{sys.executable}\nimport sys\nprint(open(sys.argv[2]).read())")
+    done = user.cli("run", "aider", env=os.environ | {"DEEPSEEK_API_KEY": "made-up"})
+    assert done.stdout.split() == [f"DEEPSEEK_API_BASE={user.url('deepseek@aider/beta')}"]
+
+
+def test_run_refuses_aider_on_files_of_a_repository_with_other_settings(user, tmp_path):
+    Setup("aider", A, files={"project/.env": f"OPENAI_API_BASE={A}"}).write(tmp_path)
+    assert "start it in that folder" in user.fails("run", "aider", "project/src/new.py")
+
+
+def test_only_the_clients_own_requests_are_stamped_and_the_rest_are_counted(world):
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    for agent in ("opencode/1.19", "OpenAI/Python 2.0", "OpenAI/Python 2.0"):
+        world.http("openai-chat@opencode/chat/completions", body, {"User-Agent": agent})
+    assert [request.texts for request in world.provider.requests] == [
+        ["[2026-03-30 09:07 EDT] hi"],
+        ["hi"],
+        ["hi"],
+    ]
+    assert world.said() == ["hi"]
+    counted = "openai-python: 2 request(s), the last at 2026-03-30 09:07:00; it came from another program"
+    status, listed = world.cli("status").stdout, world.cli("connect")
+    assert (counted in status, "opencode: 2026-03-30 09:07:00" in status, counted in listed.stderr) == (
+        True,
+    ) * 3
+    assert "opencode  not connected  2026-03-30 09:07:00  0" in listed.stdout
+
+
+@pytest.mark.parametrize(
+    ("agent", "body", "said"),
+    [
+        ("opencode/1.19", {"messages": [{"role": "user", "content": "hi"}]}, []),
+        ("opencode/1.19", {"messages": 1}, ["note: requests from opencode passed unstamped"]),
+        ("curl/8", {"messages": []}, ["warning: no model request from opencode", "note: requests from curl"]),
+    ],
+)
+def test_run_says_at_exit_what_was_not_stamped(new_world, programs, monkeypatch, agent, body, said):
+    world = new_world().start()
+    (programs / "opencode").write_text(
+        f"#!{sys.executable}\nimport json, os\nfrom urllib.request import Request, urlopen\n"
+        "(provider,) = json.loads(os.environ['OPENCODE_CONFIG_CONTENT'])['provider'].values()\n"
+        "url = provider['options']['baseURL'] + '/chat/completions'\n"
+        f"urlopen(Request(url, {json.dumps(body).encode()}, {{'User-Agent': {agent!r}}})).read()"
+    )
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(opencode_at(world.provider.url)))
+    lines = world.cli("run", "opencode").stderr.splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, said, strict=True)] == said
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_sent"),
+    [
+        ({"x-api-key": "sk-ant-api03-made-up"}, True),
+        ({"Authorization": "Bearer sk-ant-oat01-made-up"}, True),
+        ({"Authorization": "Bearer other-hosts", "x-api-key": "sk-ant-api03-made-up"}, False),
+        ({"x-api-key": "other-hosts"}, False),
+    ],
+)
+def test_another_hosts_key_does_not_follow_a_connected_url_to_anthropic(
+    new_world, provider, monkeypatch, headers, is_sent
+):
+    monkeypatch.setitem(PREDEFINED, "anthropic", PREDEFINED["anthropic"]._replace(base_url=provider.url))
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    response = new_world().start().http("anthropic@claude/v1/messages", body, headers)
+    assert (len(provider.requests), b"clawmini disconnect claude" in response.body) == (is_sent, not is_sent)
