@@ -8,6 +8,7 @@ COLUMNS = {
     "chats": {
         "project": str,  # the folder that the client works in
         "parent_session": str,  # of a subagent's chat: the session that started it
+        "merged": int,  # of an own chat: it went on in two workspaces, so its ids are not in its order
     },
     "messages": {
         "stamp_on": str,  # NULL for no stamp; else the digest of a block of text, 'end' or 'result'
@@ -41,6 +42,10 @@ CREATE TABLE search_blocks (
     latest TEXT NOT NULL       -- no message in it is later
 );
 INSERT INTO search_blocks SELECT id / 1024, max(coalesce(created_at, stored_at)) FROM messages GROUP BY 1;
+
+CREATE TABLE imported_files (
+    version BLOB PRIMARY KEY -- a digest of another tool's file's path, size and times
+) WITHOUT ROWID;
 
 DROP TRIGGER calls_end_once;
 CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome NOT IN ('running', 'pending')

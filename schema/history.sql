@@ -6,7 +6,7 @@ CREATE TABLE chats (
     client TEXT,   -- the program that holds it; NULL for the daemon's own
     session TEXT,  -- that program's id for it
     active_at TEXT -- NULL until it has a message
-, "project" TEXT, "parent_session" TEXT);
+, "project" TEXT, "parent_session" TEXT, "merged" INTEGER);
 
 CREATE INDEX chats_by_activity ON chats (active_at);
 
@@ -149,6 +149,10 @@ BEGIN
 END;
 
 CREATE INDEX messages_by_parent ON messages (chat_id, parent_id) WHERE parent_id IS NOT NULL;
+
+CREATE TABLE imported_files (
+    version BLOB PRIMARY KEY -- a digest of another tool's file's path, size and times
+) WITHOUT ROWID;
 
 CREATE TRIGGER calls_end_once BEFORE UPDATE ON calls WHEN OLD.outcome NOT IN ('running', 'pending')
 BEGIN

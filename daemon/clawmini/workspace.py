@@ -10,7 +10,7 @@ from clawmini.errors import ClawminiError
 from clawmini.resources import data_folder
 
 FOLDER = ".clawmini"
-GITIGNORE = "*\n!settings.json\n!.gitignore\n"
+GITIGNORE = "/data/\n/.env\n"  # only ours, since the TypeScript clawmini keeps a user's files here
 STARTER = """\
 {
   "$schema": "data/settings.schema.json",
@@ -103,6 +103,7 @@ class Workspace:
         if not os.path.lexists(self.data):
             os.makedirs(self.data, 0o700, exist_ok=True)
             write_file(os.path.join(self.folder, ".gitignore"), GITIGNORE.encode(), replace=False)
+            write_file(self.data_file(".gitignore"), b"*\n")  # in case the other was there already
         found = os.lstat(self.data)
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
             raise ClawminiError(

@@ -16,7 +16,7 @@ from clawmini.history import deleting, schema
 from tests.support.client import Client, stamped, system
 from tests.support.provider import refuse
 from tests.support.replies import say
-from tests.support.world import APIS, until
+from tests.support.world import APIS, CLAWMINI, until
 
 TYPESCRIPT = [
     {"id": "1", "role": "user", "content": "The café site is down.", "timestamp": "2026-01-29T03:30:00.000Z"},
@@ -87,9 +87,6 @@ def test_an_import_never_mixes_with_another_conversation_and_can_be_topped_up(wo
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ('{"role": "user", "content": "cut sho', "not valid JSON"),
-        ("[1]", "not a JSON object"),
-        ({"role": "robot", "content": "x"}, 'unknown role "robot"'),
         ({"role": "user", "content": 5}, "content"),
         ({"role": "user", "content": "x", "timestamp": "2026-01-02 10:00"}, "timestamp"),
         ({"role": "user", "content": "x", "Timestamp": "2026-01-02T10:00:00Z"}, "timestamp"),
@@ -102,11 +99,65 @@ def test_a_bad_line_is_named_and_changes_nothing(idle, tmp_path, line, cause):
     assert idle.sql("SELECT name FROM chats UNION SELECT content FROM messages") == []
 
 
+def test_a_torn_line_of_a_typescript_chat_is_named_and_the_rest_is_imported(idle, tmp_path):
+    rows = ['{"role": "user", "content": "cut sho', TYPESCRIPT[0], "[1]", {"role": "robot"}, TYPESCRIPT[2]]
+    done = idle.cli("import", write_lines(tmp_path / "chat.jsonl", rows))
+    assert done.stdout == "Imported 2 message(s); 1 unknown record(s) were skipped\n"
+    assert done.stderr.endswith("chat.jsonl: skipped 2 line(s) of broken JSON: 1, 3\n")
+
+
+def test_typescript_subagents_commands_and_old_replies_are_what_they_were(world, tmp_path):
+    def row(role, content, **more):
+        return {"id": content, "role": role, "content": content, "timestamp": "2026-03-20T13:00:00Z"} | more
+
+    rows = [
+        row("user", "Forget this."),
+        row("log", "Forgotten.", command="agent", exitCode=0),
+        row("user", "/new Start over."),
+        row("log", "Starting a new session...", source="router"),
+        row("log", "It crashed.", command="agent", exitCode=1),
+        row("log", "An old reply.", command="agent", exitCode=0),
+        row("user", "A subagent's task.", subagentId="s1"),
+        row("agent", "Its answer.", subagentId="s1"),
+        row("user", "/stop"),
+        row("log", "A newer log.", timestamp="2026-03-29T13:00:00Z"),
+    ]
+    world.cli("import", write_lines(tmp_path / "chat.jsonl", rows))
+    world.send("Now?")
+    assert [message["content"] for message in world.provider.last.messages] == [
+        stamped("09:00", "Start over.", "2026-03-20"),
+        "An old reply.",
+        stamped("09:07", "Now?"),
+    ]
+    assert world.said() == ["Forget this.", "Start over.", "Now?"]
+    assert world.sql("SELECT role, content FROM history WHERE chat = 'default.s1'") == [
+        ("system", "A subagent's task."),
+        ("assistant", "Its answer."),
+    ]
+
+
+@pytest.mark.parametrize("gitignore", [None, "*.tmp\n"])
+def test_a_command_in_a_typescript_project_hides_only_its_own_files_from_git(tmp_path, gitignore):
+    theirs = [".clawmini/chats/default/chat.jsonl", ".clawmini/commands/tidy.md"]
+    for path in map(tmp_path.joinpath, theirs):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    if gitignore:
+        (tmp_path / ".clawmini/.gitignore").write_text(gitignore)
+    for command in (["git", "init"], [*CLAWMINI, "history"], ["git", "ls-files", "-o", "--exclude-standard"]):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [".clawmini/.gitignore", *theirs]
+
+
 def test_an_export_that_was_cut_short_is_refused(world, idle):
     world.send("hi")
     lines = world.cli("export").stdout.splitlines(keepends=True)
     assert "the file is empty" in idle.fails("import", "-")
     assert "may be cut short" in idle.fails("import", "-", input="".join(lines[:-1]))
+    assert "line 3: it is not valid JSON" in idle.fails(
+        "import", "-", input="".join(lines[:2]) + lines[2][:20]
+    )
+    assert idle.said() == []
 
 
 def test_an_import_is_hidden_until_it_is_whole_and_undone_after_a_kill(world, tmp_path):

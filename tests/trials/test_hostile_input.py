@@ -15,6 +15,7 @@ from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.formats import FORMATS
 from clawmini.history import schema
+from clawmini.history.importers.records import Skipped
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
 from clawmini.history.transfer.typescript import TypeScriptChat
@@ -188,14 +189,13 @@ def test_a_damaged_export_is_imported_whole_or_not_at_all(world, tmp_path, fuzz)
     def _(data, rows):
         at = data.draw(st.integers(0, len(rows) - 1))
         damaged = "\n".join(json.dumps(mutated(data, row) if n == at else row) for n, row in enumerate(rows))
-        file = io.BufferedReader(io.BytesIO(damaged.encode()))
+        file = io.BytesIO(damaged.encode())
+        read = read_lines(file) if rows is lines else TypeScriptChat("c", ZONE, NOW).read(file, Skipped())
         for old in tmp_path.glob("fuzz.db*"):
             old.unlink()
         with schema.opened(path := str(tmp_path / "fuzz.db"), write=True) as db:
             try:
-                added = import_lines(
-                    db, path, read_lines(file, TypeScriptChat("c", ZONE, NOW)), None, lambda *_: None
-                ).added
+                added = import_lines(db, path, read, None, lambda *_: None).added
             except ClawminiError as error:
                 added = 0
                 assert str(error).startswith("line ")  # noqa: PT017

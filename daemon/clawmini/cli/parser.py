@@ -101,11 +101,11 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     ),
     "mcp": ("mcp.mcp", "let an agent search the history: a read-only MCP server on stdio", []),
     "import": (
-        "transfer.import_file",
-        "add an export, or a TypeScript clawmini's chat.jsonl",
+        "importing.import_history",
+        "add history from Claude Code, Codex, opencode, ChatGPT, Claude.ai or clawmini",
         [
-            _option("file", help="- for stdin"),
-            _option("--chat", metavar="NAME", help="the chat to add it to"),
+            _option("source", nargs="?", help="a file, zip or folder; claude or codex; - for stdin"),
+            _option("--chat", metavar="NAME", help="the name for a chat of clawmini's"),
         ],
     ),
     "export": (

@@ -2,7 +2,7 @@
 
 import re
 
-from clawmini.clients.profile import COMMON_CONTEXT, COMMON_TAGS, ClientProfile
+from clawmini.clients.profile import COMMON_CONTEXT, COMMON_TAGS, ClientProfile, Wrapper
 
 PROFILE = ClientProfile(
     "codex",
@@ -14,4 +14,9 @@ PROFILE = ClientProfile(
     tags=(*COMMON_TAGS, "skill", "subagent_notification", "turn_aborted", "user_shell_command"),
     context=(*COMMON_CONTEXT, "Another language model started to solve this problem"),
     side=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
+    wrappers=(
+        Wrapper(
+            re.compile(r"# Context from my IDE setup:.*?\n## My request for Codex:\n(.*)", re.DOTALL), r"\1"
+        ),
+    ),
 )

@@ -99,7 +99,8 @@ class Core:
             tools_digest=setup[1],
             messages_digest=xxh3_64_digest(fingerprints),
         )
-        if not request.is_side and (previous := calls.last_in(db, start.chat_id)):
+        previous = None if request.is_side else calls.last_in(db, start.chat_id)
+        if previous and previous["messages_digest"] != calls.UNSEEN:
             start.cache_break = _setup_change(previous, start, is_held=bool(held)) or (
                 None if held else self._message_change(previous, rows[request.prompt_length :], fingerprints)
             )

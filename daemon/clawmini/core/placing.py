@@ -1,6 +1,5 @@
 """Decides where a request belongs: in which chat, after which message, and which of its messages are new."""
 
-import re
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -154,7 +153,6 @@ def _new_chat(db: Connection, request: Request) -> int:
         return chats.named(db, f"{client}/{chats.SIDE_REQUESTS}", client)
     questions = (at for at in reversed(range(len(entries))) if entries[at].role == "user")
     asked = next((request.message(at).text for at in questions), "")
-    name = "-".join(re.findall(r"[^\W_]+", asked[:200].lower())[:6])[:48].rstrip("-") or "untitled"
     project = next((storable(entry.project) for entry in entries if entry.project), None)
     session, parent = request.session or None, request.parent_session or None
-    return chats.create(db, f"{client}/{name}", client, session, project, parent)
+    return chats.create(db, chats.name_from(str(client), asked), client, session, project, parent)

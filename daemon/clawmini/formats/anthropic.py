@@ -162,7 +162,11 @@ class AnthropicReply(Reply):
         self.response_id = as_str(holder.get("id")) or self.response_id
         counts = self._counts
         counts |= {name: n for name, n in as_dict(holder.get("usage")).items() if as_count(n) is not None}
-        cached, written = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
-        if (total := counts.get("input_tokens")) is not None:  # which leaves those two out
-            total += (cached or 0) + (written or 0)
-        self.usage = Usage(total, cached, written, counts.get("output_tokens"))
+        self.usage = usage_of(counts)
+
+
+def usage_of(counts: dict[str, int]) -> Usage:
+    cached, written = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
+    if (total := counts.get("input_tokens")) is not None:  # which leaves those two out
+        total += (cached or 0) + (written or 0)
+    return Usage(total, cached, written, counts.get("output_tokens"))

@@ -20,8 +20,8 @@ _VALUE = msgspec.json.Decoder()
 _KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _CLOSE = re.compile(rb"\s*+\{?\s*+\}\s*+")
 _CHARACTER = rb"(?:\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|[^\\][\x80-\xbf]*+)"  # of a string
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 class UnknownShapeError(Exception):
@@ -126,12 +126,12 @@ def check_depth(data: bytes, above: int) -> None:
     allowed = limits.JSON_DEPTH - above
     if data.count(b"[") + data.count(b"{") > allowed:
         outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-        steps = map(_DEPTH_STEPS.__getitem__, outside_strings.translate(None, _NOT_BRACKETS))
+        steps = map(DEPTH_STEPS.__getitem__, outside_strings.translate(None, NOT_BRACKETS))
         if max(accumulate(steps), default=0) > allowed:
-            raise _too_deep()
+            raise too_deep()
 
 
-def _too_deep() -> ClawminiError:
+def too_deep() -> ClawminiError:
     return ClawminiError(f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}")
 
 
@@ -151,4 +151,4 @@ def _split(decoder: "msgspec.json.Decoder[T]", data: bytes | memoryview) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ClawminiError(f"the request is not valid JSON: {error}") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None

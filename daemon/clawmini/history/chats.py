@@ -1,6 +1,7 @@
 """Chats: a name for a conversation and its branches."""
 
 import json
+import re
 
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid, transaction
@@ -38,6 +39,12 @@ def create(
     """Makes a chat. A name that is taken gets a number."""
     insert = "INSERT INTO chats (name, client, session, project, parent_session) VALUES (?, ?, ?, ?, ?)"
     return db.execute(insert, (free_name(db, name), client, session, project, parent_session)).lastrowid or 0
+
+
+def name_from(client: str, text: str, words: int = 6) -> str:
+    """Names a client's chat after the first words of a text."""
+    stem = "-".join(re.findall(r"[^\W_]+", text[:200].lower())[:words])[: 8 * words].rstrip("-")
+    return f"{client}/{stem or 'untitled'}"
 
 
 def free_name(db: Connection, stem: str) -> str:

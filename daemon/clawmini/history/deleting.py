@@ -128,6 +128,7 @@ def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:
     db.execute("DELETE FROM messages WHERE chat_id = ?", (chat_id,))
     db.execute("DELETE FROM calls WHERE chat_id = ?", (chat_id,))
     db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
+    db.execute("DELETE FROM imported_files")
 
 
 def _hand_over(db: Connection, message_id: int, chat_id: int, call_id: int) -> None:

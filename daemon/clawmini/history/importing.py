@@ -56,6 +56,26 @@ def take_ids(db: Connection, messages: int, new_calls: int) -> tuple[range, rang
     return taken[0], taken[1]
 
 
+def give_back(db: Connection, messages: range, new_calls: range) -> None:
+    """Inside a transaction, frees the unused end of what `take_ids` gave, unless later ids were taken."""
+    update = "UPDATE sqlite_sequence SET seq = ? WHERE name = ? AND seq = ?"
+    db.execute(update, (new_calls.start - 1, "calls", new_calls.stop - 1))
+    if db.execute(update, (messages.start - 1, "messages", messages.stop - 1)).rowcount:
+        db.execute("UPDATE searchable SET through_id = ?", (messages.start - 1,))
+
+
+def is_unchanged(db: Connection, version: bytes | None) -> bool:
+    """Tells whether this version of a file has been imported, and no chat deleted since."""
+    return bool(db.execute("SELECT 1 FROM imported_files WHERE version = ?", (version,)).fetchone())
+
+
+def note_files(db: Connection, versions: list[bytes]) -> None:
+    """Remembers imported files. This is the commit that syncs the disk for all of them."""
+    db.execute("PRAGMA synchronous = FULL")
+    with transaction(db):
+        db.executemany("INSERT OR IGNORE INTO imported_files VALUES (?)", zip(versions))
+
+
 def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -> None:
     """Calls `work` with the first and last id of each batch, in a transaction of its own."""
     for first in ids[::_BATCH_ROWS]:
@@ -76,9 +96,10 @@ def _undo(db: Connection) -> None:
     def remove_calls(first: int, last: int) -> None:
         db.execute("DELETE FROM calls WHERE id BETWEEN ? AND ?", (first, last))
 
-    if taken := db.execute("SELECT * FROM importing").fetchone():
+    for taken in (ranges := db.execute("SELECT * FROM importing").fetchall()):
         in_batches(db, range(taken["first_message"], taken["last_message"] + 1), remove_messages)
         in_batches(db, range(taken["first_call"], taken["last_call"] + 1), remove_calls)
+    if ranges:
         with transaction(db):
             db.execute("DELETE FROM chats WHERE active_at IS NULL")
             show(db)

@@ -77,6 +77,11 @@ def stamp_place(message: Message, moment: Moment) -> str | None:
     return END if message.attachments else None
 
 
+def tool_calls_of(message: Message) -> str | None:
+    calls = message.calls
+    return json.dumps([{"name": c.name, "arguments": c.text} for c in calls]) if calls else None
+
+
 def add(
     db: Connection,
     chat_id: int,
@@ -100,8 +105,6 @@ def add(
     role = message.role if kind == "message" else "system"
     display_role = "user" if kind in DIRECTIVES else None
     evidence = message.evidence if key and kind == "message" else None
-    calls = message.calls
-    tool_calls = json.dumps([{"name": c.name, "arguments": c.text} for c in calls]) if calls else None
     added = db.execute(
         """
         INSERT INTO messages (
@@ -114,7 +117,7 @@ def add(
         (moment or (None,) * 5) + (
             new_uid(), chat_id, parent_id, call_id, kind, role, display_role, now, stamp_on,
             style, int(undated), int(partial), key, chain, evidence, len(message.attachments),
-            api, tool_calls, storable(message.text), wire and b"[%b]" % wire,
+            api, tool_calls_of(message), storable(message.text), wire and b"[%b]" % wire,
         ),
     )  # fmt: skip
     stamps = (Stamp(stamp_on, moment),) if stamp_on and moment else ()
@@ -193,11 +196,37 @@ def in_context(db: Connection, chat_id: int) -> list[Record]:
         SELECT id FROM visible_messages AS m WHERE chat_id = ?
         AND EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'cut') ORDER BY id DESC LIMIT 1
     """
+    if order := merged_order(db, chat_id):
+        cuts = {row[0] for row in db.execute("SELECT message_id FROM marks WHERE mark = 'cut'")}
+        order = order[max((at + 1 for at, row_id in enumerate(order) if row_id in cuts), default=0) :]
+        found = db.execute(query, {"chat": chat_id, "cut": min(order, default=2**62) - 1})
+        records = {record["id"]: record for record in found}
+        return [records[row_id] for row_id in order if row_id in records]
     cut = db.execute(last_cut, (chat_id,)).fetchone()
     return db.execute(query, {"chat": chat_id, "cut": cut[0] if cut else 0}).fetchall()
 
 
+def merged_order(db: Connection, chat_id: int) -> list[int]:
+    """Returns the ids of a chat that went on in two workspaces, and none for any other chat.
+
+    Turns are in the order of their times, but stay whole, and never come before their parent.
+    """
+    query = f"""
+        SELECT m.id, parent_id, 'user' IN (role, display_role), coalesce(created_at, stored_at)
+        FROM chats CROSS JOIN visible_messages AS m ON chat_id = chats.id
+        WHERE chats.id = ? AND merged AND {NOT_BACKGROUND} ORDER BY m.id
+    """
+    turns: dict[int, tuple[str, int]] = {}
+    turn = ("", 0)
+    for row_id, parent_id, opens_turn, at in db.execute(query, (chat_id,)):
+        turn = turns.get(parent_id, turn)
+        turn = turns[row_id] = (max(turn[0], at), row_id) if opens_turn else turn
+    return sorted(turns, key=turns.__getitem__)
+
+
 def last_id(db: Connection, chat_id: int) -> int | None:
+    if order := merged_order(db, chat_id):
+        return order[-1]
     query = f"""
         SELECT id FROM visible_messages WHERE chat_id = ? AND {NOT_BACKGROUND} ORDER BY id DESC LIMIT 1
     """
@@ -207,9 +236,10 @@ def last_id(db: Connection, chat_id: int) -> int | None:
 
 def last_stamp(db: Connection, chat_id: int) -> Moment | None:
     """Returns the time of a chat's last stamped message, of those that the model is still shown."""
+    order = "created_at" if merged_order(db, chat_id) else "id"
     query = f"""
         SELECT created_at, timezone, utc_offset, abbreviation, elapsed FROM visible_messages AS m
-        WHERE chat_id = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY id DESC LIMIT 1
+        WHERE chat_id = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY {order} DESC LIMIT 1
     """
     found = db.execute(query, (chat_id,)).fetchone()
     return Moment(*found) if found else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from clawmini.history.calls import UNSEEN
 from clawmini.history.chats import OWN_CLIENT, among
 from clawmini.history.database import Connection, Record
 from clawmini.history.prices import Prices, Rates
@@ -55,8 +56,11 @@ def calls(
 ) -> Iterator[Call]:
     """Yields the calls of a period with their costs and cache misses, in the order they were stored."""
     caches: dict[int, _Cache] = {}
-    query = f"{_CALLS} WHERE started_at >= ? AND started_at < ? AND {among(chat_ids)} ORDER BY calls.id"
-    for record in db.execute(query, (since, until)):
+    query = f"""
+        {_CALLS} WHERE started_at >= ? AND started_at < ? AND {among(chat_ids)}
+        AND (outcome = 'ok' OR request_digest != ?) ORDER BY calls.id
+    """  # an import's unanswered last message may never have been sent
+    for record in db.execute(query, (since, until, UNSEEN)):
         call, rates, cost = Call(*record), None, None
         if call.input_tokens is not None:
             rates = prices.rates(call.provider, call.model, call.started_at, call.input_tokens)

@@ -1,9 +1,9 @@
-"""Reads and checks the lines of a file to import. An error names the line."""
+"""Reads and checks the lines of an export. An error names the line."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import msgspec
 
@@ -16,11 +16,12 @@ from clawmini.history.layouts import runs_of
 from clawmini.history.threads import read_versions
 from clawmini.history.transfer import FORMAT
 from clawmini.history.transfer.lines import CallLine, Header, Line, MessageLine
-from clawmini.history.transfer.typescript import TypeScriptChat
 from clawmini.stamps.style import style_named
 from clawmini.times import iso
 
-LONGEST_LINE = 4 * limits.BODY_BYTES  # a message is there twice, and escaped
+Lines = Iterator[tuple[int, Line]]  # each with its number
+
+SIGNATURE = re.compile(rb'\A\s*\{[^\n]{0,100}"type"\s*:\s*"clawmini"')
 _RUN = re.compile(r"@?[0-9]{1,15}\+[0-9]{1,6}")
 
 
@@ -29,28 +30,23 @@ class _ToolCall(msgspec.Struct):
     arguments: str
 
 
-def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[tuple[int, Line]]:
-    encoding = json.detect_encoding(file.peek(4)[:4])
-    text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-    number, is_export, is_format_1 = 1, None, False
+def read_lines(file: BinaryIO) -> Lines:
+    number, is_format_1 = 1, False
     try:
-        while line := text.readline(LONGEST_LINE):
-            if len(line) == LONGEST_LINE:
-                raise ClawminiError(f"it is longer than the limit of {LONGEST_LINE // 2**20} Mi characters")
-            if line.lstrip().startswith("["):
-                raise ClawminiError("it is not a JSON object; the file must have one on each line")
+        while line := file.readline(limits.IMPORTED_BYTES):
+            if len(line) == limits.IMPORTED_BYTES:
+                raise ClawminiError(f"it is longer than the limit of {limits.IMPORTED_BYTES // 2**20} MiB")
             if not line.isspace():
-                check_depth(data := line.encode(), 0)
-                if not isinstance(values := loads(data), dict):
+                check_depth(line, 0)
+                if not isinstance(values := loads(line), dict):
                     raise ClawminiError("it is not a JSON object")
-                if is_export is None:
-                    is_export = values.get("type") == "clawmini"
-                    is_format_1 = is_export and values.get("format") == 1
                 if is_format_1 and "item_id" in values:
                     values["evidence"] = values.pop("item_id")
-                parsed: Line = msgspec.convert(values, Line) if is_export else typescript.read(values)
+                parsed: Line = msgspec.convert(values, Line)
                 _check(parsed)
-                if is_format_1 and isinstance(parsed, MessageLine):
+                if isinstance(parsed, Header):
+                    is_format_1 = parsed.format == 1
+                elif is_format_1 and isinstance(parsed, MessageLine):
                     _upgrade(parsed)
                 yield number, parsed
             number += 1
@@ -60,10 +56,6 @@ def read_lines(file: io.BufferedReader, typescript: TypeScriptChat) -> Iterator[
         raise bad_line(number, "it is not in UTF-8") from None
     except (ClawminiError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
         raise bad_line(number, str(error)) from None
-    finally:
-        text.detach()
-    if is_export is None:
-        raise ClawminiError("the file is empty; nothing was imported")
 
 
 def bad_line(number: int, why: str) -> ClawminiError:

@@ -1,7 +1,7 @@
 """Imports lines by way of temporary tables, so that memory stays flat and a bad line changes nothing."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from msgspec.structs import astuple
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, importing, layouts, search
 from clawmini.history.database import NOT_BACKGROUND, UNLISTED, Connection, transaction
-from clawmini.history.transfer.lines import IN_HEX, CallLine, ChatLine, Line, MessageLine
-from clawmini.history.transfer.reading import bad_line
+from clawmini.history.transfer.lines import IN_HEX, CallLine, ChatLine, MessageLine
+from clawmini.history.transfer.reading import Lines, bad_line
 from clawmini.times import iso
 
-Progress = Callable[[str, int], None]
+Progress = Callable[[int], None]
 
 _COLUMNS = {"messages": MessageLine.__struct_fields__, "calls": CallLine.__struct_fields__}
 _CHAT_DETAILS = ", ".join(ChatLine.__struct_fields__[2:])
@@ -22,6 +22,12 @@ _REFERENCES = {
     "messages": {"parent_id": "messages", "call_id": "calls"},
     "calls": {"last_id": "messages", "reply_id": "messages", "base_id": "calls"},
 }
+_MERGED = """
+    SELECT id FROM chats WHERE client IS NULL AND id IN (SELECT id FROM new_chats) AND EXISTS (
+        SELECT 1 FROM messages WHERE chat_id = chats.id AND parent_id IS NOT NULL
+        GROUP BY parent_id HAVING count(*) > 1
+    )
+"""
 
 
 class Imported(NamedTuple):
@@ -30,13 +36,11 @@ class Imported(NamedTuple):
     renamed: dict[str, str]  # chats whose name another conversation has here
 
 
-def import_lines(
-    db: Connection, path: str, lines: Iterable[tuple[int, Line]], rename: str | None, progress: Progress
-) -> Imported:
+def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, progress: Progress) -> Imported:
     with importing.exclusively(db, path):
         db.execute("BEGIN")
         with db:
-            _stage(db, lines, progress)
+            _stage(db, lines)
             _check_references(db)
             if rename and db.execute("SELECT count(*) FROM new_chats").fetchone()[0] > 1:
                 raise ClawminiError("--chat names one chat, but the file holds several; nothing was imported")
@@ -50,21 +54,24 @@ def import_lines(
             message_ids, call_ids = importing.take_ids(db, added, new_calls)
             renamed = _find_chats(db, rename)
         _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run()
+        merged = db.execute(_MERGED).fetchall()
         db.execute("PRAGMA synchronous = FULL")
         with transaction(db):
+            db.executemany("UPDATE chats SET merged = 1 WHERE id = ?", merged)
             db.execute("""
                 UPDATE chats SET active_at = max(
-                    coalesce(active_at, ''), (SELECT active_at FROM new_chats WHERE id = chats.id)
+                    coalesce(active_at, ''), (SELECT max(active_at) FROM new_chats WHERE id = chats.id)
                 ) WHERE id IN (SELECT id FROM new_chats)
             """)
             importing.show(db)
     return Imported(added - new_unlisted, known - known_unlisted, renamed)
 
 
-def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress) -> None:
-    db.execute(
-        f"CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, {_CHAT_DETAILS}, id INTEGER UNIQUE)"
-    )
+def _stage(db: Connection, lines: Lines) -> None:
+    for (table,) in db.execute("SELECT name FROM temp.sqlite_master WHERE type = 'table'").fetchall():
+        db.execute(f"DROP TABLE temp.{table}")  # of the file before
+    db.execute(f"CREATE TEMP TABLE new_chats (name PRIMARY KEY, active_at, {_CHAT_DETAILS}, id INTEGER)")
+    db.execute("CREATE INDEX temp.new_chats_by_id ON new_chats (id)")
     for table, columns in _COLUMNS.items():
         rest = ", ".join(columns[1:])
         db.execute(f"CREATE TEMP TABLE new_{table} (line, id INTEGER PRIMARY KEY, {rest})")
@@ -77,7 +84,6 @@ def _stage(db: Connection, lines: Iterable[tuple[int, Line]], progress: Progress
                 _stage_row(db, number, line)
         except (UnicodeError, OverflowError):
             raise bad_line(number, "it holds a value that cannot be stored") from None
-        progress("Reading line", number)
     # A chat.jsonl has no line for its chat.
     db.execute("""
         INSERT OR IGNORE INTO new_chats (name, active_at)
@@ -106,15 +112,8 @@ def _check_references(db: Connection) -> None:
         for table, references in _REFERENCES.items()
         for column, target in references.items()
     ]
-    earlier = (
-        "SELECT 1 FROM new_calls AS base WHERE base.id = new.base_id AND base.id < new.id AND chat = new.chat"
-    )
     faults += [
-        (
-            "calls",
-            f"base_id IS NOT NULL AND NOT EXISTS ({earlier})",
-            "base_id is not an earlier call of its chat",
-        ),
+        ("calls", "base_id >= id", "base_id is not an earlier call"),
         ("calls", "chat NOT IN (SELECT name FROM new_chats)", "its chat is not in the file"),
     ]
     for table, condition, why in faults:
@@ -148,13 +147,18 @@ def _number(db: Connection, table: str) -> tuple[int, int]:
 def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
     """Finds or makes each chat that gets something. A new one stays hidden until it is given its time.
 
-    Two conversations are never mixed: a chat is added to only if it holds the start of this one.
+    Two conversations are never mixed: a chat is added to only if it holds the start of this one, under
+    whatever name. A fork holds that too, but has a session of its own.
     """
     earlier = f"""
         SELECT chats.id FROM new_messages AS new JOIN messages_uids USING (uid)
         CROSS JOIN main.messages ON messages.id = known JOIN chats ON chats.id = messages.chat_id
         WHERE new.id BETWEEN :first AND :last AND new.chat = :name AND new.{NOT_BACKGROUND}
-            AND (chats.name = :wanted OR instr(chats.name, :wanted || '-imported') = 1) LIMIT 1
+            AND session IS :session
+        UNION ALL
+        SELECT chat_id FROM new_calls AS new JOIN calls_uids USING (uid)
+        CROSS JOIN main.calls ON calls.id = known WHERE new.chat = :name
+        LIMIT 1
     """
     query = f"""
         SELECT name, {_CHAT_DETAILS}, first, last FROM new_chats
@@ -166,13 +170,12 @@ def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
             UNION SELECT chat FROM calls_order JOIN new_calls ON id = first
         ) ORDER BY new_chats.rowid
     """
+    db.execute("CREATE INDEX temp.new_calls_by_chat ON new_calls (chat)")
     renamed = {}
     for chat in db.execute(query).fetchall():
         wanted = name = rename or chat["name"]
-        found = None
-        if chats.find(db, wanted) and not (
-            found := db.execute(earlier, dict(chat) | {"wanted": wanted}).fetchone()
-        ):
+        found = db.execute(earlier, dict(chat)).fetchone()
+        if not found and chats.find(db, wanted):
             name = renamed[wanted] = chats.free_name(db, f"{wanted}-imported")
         chat_id = found[0] if found else chats.create(db, name, *chat[1:-2])
         db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, chat["name"]))
@@ -199,7 +202,7 @@ class _Copier:
             self._db.executemany(
                 "INSERT INTO marks VALUES (?, ?)", [(message_id, m) for m in set(marks.split(","))]
             )
-        self._progress("Storing message", last - self._offset("messages"))
+        self._progress(last - self._offset("messages"))
 
     def _copy(self, table: str, first: int, last: int) -> None:
         values = {column: f"new.{column}" for column in _COLUMNS[table] if column not in ("chat", "marks")}

@@ -85,7 +85,7 @@ function seenSwitch(article, call) {
     article.append((panel = element("dl", { class: "seen", tabindex: 0 })));
     const shown = panel;
     const { messages, exact } = await get("seen", { call });
-    if (!exact) shown.append(element("dt", {}, "An older clawmini recorded this call: each message shows as it first came"));
+    if (!exact) shown.append(element("dt", {}, "This call was imported, or recorded by an older clawmini: each message shows as it first came"));
     for (const { role, pieces, json } of messages) {
       const parts = pieces.map(([kind, text]) => (kind === "stamp" ? element("mark", {}, text) : text));
       if (role === "tools") parts.push(fold("Definitions", JSON.stringify(JSON.parse(json).tools, null, 2)));
