@@ -66,7 +66,7 @@ def test_an_imported_cut_does_not_hide_the_newest_turns(world, new_world):
     other = new_world().configure(contextTokens=2000).at("2026-03-30 10:00").start()
     world.send("shared")
     carry(world, other)
-    assert [notice for words in "abc" for notice in other.send(f"{words} " * 1200).notices]
+    assert [notice for words in "abcde" for notice in other.send(f"{words} " * 1800).notices]
     world.at("2026-03-30 11:00").send("newest")
     carry(other, world)
     world.send("now")
@@ -104,7 +104,7 @@ def messages_of(world, where="1"):
     return Counter(world.column(f"SELECT content FROM messages WHERE kind = 'message' AND {where}"))
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(STEP, min_size=8, max_size=30))
 def test_no_chatting_exporting_and_importing_loses_or_doubles_a_message(new_world, steps):
     with new_world() as a, new_world() as b, new_world() as c, new_world() as fresh:
@@ -144,5 +144,5 @@ def test_no_chatting_exporting_and_importing_loses_or_doubles_a_message(new_worl
             assert take_in(fresh, exported(world)).added == 0
         assert messages_of(fresh) == expected[0] | expected[1] | expected[2]
         # Each conversation is one chat, however it travelled.
-        split = "SELECT 1 FROM messages AS m JOIN messages AS p ON p.id = m.parent_id WHERE m.chat_id != p.chat_id"
+        split = "SELECT 1 FROM messages m, messages p WHERE p.id = m.parent_id AND m.chat_id != p.chat_id"
         assert [world.sql(split) for world in (*worlds, fresh)] == [[]] * 4

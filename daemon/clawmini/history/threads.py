@@ -102,7 +102,7 @@ def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | Non
     sent = []
     for row, (row_id, version) in zip(messages.rows(db, [row_id for row_id, _ in held]), held, strict=True):
         stored_api, json = messages.wire_of(db, row_id)
-        if not row.digest:  # the user deleted it by hand
+        if row.is_background and not json:  # the user deleted it by hand
             continue
         if version and version.patch:
             stored_api, json = api, _patched(json, version.patch)

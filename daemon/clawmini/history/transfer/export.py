@@ -1,11 +1,11 @@
 """Writes history out, with nothing lost."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from clawmini.history.database import Connection, Record
-from clawmini.history.layouts import borrowed
+from clawmini.history.layouts import borrowed, runs_of
 from clawmini.history.transfer import FORMAT
 
 
@@ -31,6 +31,8 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
             taken_over.setdefault(message_id, call)
     for message in _messages(db, chat_id, taken_over):
         yield _line("message", message)
+    for message in _stand_ins(db, db.execute(calls)):
+        yield _line("message", message)
     for call in db.execute(calls):
         yield _line("call", dict(call) | ({"outcome": "interrupted"} if call["outcome"] == "running" else {}))
     db.execute("COMMIT")
@@ -53,6 +55,22 @@ def _messages(db: Connection, chat_id: int | None, taken_over: dict[int, Record]
         if not message.pop("has_parent"):
             message["parent_id"] = None
         yield message | {"marks": message["marks"] and message["marks"].split(",")}
+
+
+def _stand_ins(db: Connection, calls: Iterable[Record]) -> Iterator[dict[str, Any]]:
+    """Yields an empty row for each message that a call refers to and the user deleted by hand."""
+    query = """
+        SELECT value FROM json_each(?) WHERE value IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE id = value)
+    """
+    done = set()
+    for call in calls:
+        ids = [row_id for in_base, run in runs_of(call["layout"]) if not in_base for row_id in run]
+        for (row_id,) in db.execute(query, (json.dumps([call["last_id"], call["reply_id"], *ids]),)):
+            if row_id not in done:
+                done.add(row_id)
+                row = {"id": row_id, "chat": call["chat"], "uid": f"{call['uid']}-{row_id}", "content": ""}
+                yield row | {"kind": "prompt", "role": "system", "stored_at": call["started_at"]}
 
 
 def _line(kind: str, columns: dict[str, Any]) -> str:
