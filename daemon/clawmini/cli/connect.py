@@ -7,7 +7,7 @@ from argparse import Namespace
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, one_line, show, show_table
 from clawmini.cli.service import install_service
-from clawmini.cli.service_manager import installed_service
+from clawmini.cli.service_manager import command_in, installed_service
 from clawmini.cli.status import describe_unstamped
 from clawmini.connect import CONNECTABLE, client_for, files
 from clawmini.connect.connection import Connection, Texts, apply
@@ -19,6 +19,8 @@ from clawmini.server.port import kept_port
 
 
 def connect(arguments: Namespace) -> None:
+    if arguments.client is None and arguments.mcp:
+        raise ClawminiError("name the client that is to get --mcp")
     if arguments.client is None:
         _list_clients(Invocation(arguments).warn(), arguments.json)
         return
@@ -30,14 +32,18 @@ def connect(arguments: Namespace) -> None:
     launch = Launch([], os.path.expanduser("~"), to_connect=True)
     launch.drafts = earlier.undone() if earlier else {}  # connecting again starts from scratch
     client = client_for(name, launch)
+    program, *words = command_in(invocation.workspace, "mcp")
+    mcp = client.mcp_entry(program, words) if arguments.mcp else None
     plan = plan_routes(client, gateway)
-    _show_changes(*apply(plan, client, invocation.workspace, earlier))
+    _show_changes(*apply(plan, client, invocation.workspace, earlier, mcp))
     for problem in plan.problems:
         note(f"warning: not through the gateway: {problem}")
     _ensure_service(invocation, name)
     if _state(name, invocation) != "connected":
         note(f"warning: this folder's own configuration outranks that; here, use `clawmini run -- {name}`")
     note(f"Connected {name} to {invocation.workspace.folder}; restart it if it is running.")
+    if mcp:
+        note(f"{name} can now search all history, and its provider gets what it finds.")
     note(f"Before you give it another host or sign-in, run `clawmini disconnect {name}`.")
 
 

@@ -80,14 +80,14 @@ def _wait(until: Callable[[], bool], what: str) -> None:
 def _start(workspace: Workspace) -> None:
     import subprocess
 
-    from clawmini.cli.service_manager import installed_service, serve_command
+    from clawmini.cli.service_manager import command_in, installed_service
 
     if (service := installed_service(workspace)) and service.start():
         _wait(lambda: pidfile.find(workspace) is not None, "the service to start")
         return
     # The daemon closes the pipe once it serves, and before that writes only why it cannot.
     process = subprocess.Popen(
-        [*serve_command(workspace), "--detach"],
+        [*command_in(workspace, "serve"), "--detach"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -117,7 +117,11 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     "connect": (
         "connect.connect",
         "make a client use the gateway from now on, or list the clients",
-        [_option("client", nargs="?", help=", ".join(CONNECTABLE)), _JSON],
+        [
+            _option("client", nargs="?", help=", ".join(CONNECTABLE)),
+            _flag("--mcp", help="also let it search all history"),
+            _JSON,
+        ],
     ),
     "disconnect": ("connect.disconnect", "undo what `connect` changed", [_option("client")]),
     "url": ("lifecycle.url", "print the gateway's base URL for a provider", [_option("provider")]),

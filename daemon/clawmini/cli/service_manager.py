@@ -51,9 +51,9 @@ class Service(NamedTuple):
         self.run("stop")
 
 
-def serve_command(workspace: Workspace) -> list[str]:
+def command_in(workspace: Workspace, name: str) -> list[str]:
     # With -P, a module in the current folder cannot stand in for one of ours.
-    return [sys.executable, "-P", "-m", "clawmini", "--workspace", workspace.folder, "serve"]
+    return [sys.executable, "-P", "-m", "clawmini", "--workspace", workspace.folder, name]
 
 
 def _name(workspace: Workspace) -> str:
@@ -67,7 +67,7 @@ def systemd(workspace: Workspace) -> Service:
         return re.sub(r'[\\"\x00-\x1f]', lambda found: f"\\x{ord(found[0]):02x}", text).replace("%", "%%")
 
     unit, systemctl = f"{_name(workspace)}.service", ["systemctl", "--user"]
-    program, *words = map(escaped, serve_command(workspace))
+    program, *words = map(escaped, command_in(workspace, "serve"))
     command = " ".join(f'"{word}"' for word in [program, *(word.replace("$", "$$") for word in words)])
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return Service(
@@ -90,7 +90,7 @@ def launchd(workspace: Workspace) -> Service:
     path = os.path.expanduser(f"~/Library/LaunchAgents/{label}.plist")
     agent = {
         "Label": label,
-        "ProgramArguments": serve_command(workspace),
+        "ProgramArguments": command_in(workspace, "serve"),
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ProcessType": "Interactive",  # or macOS throttles it, and every model call with it

@@ -6,7 +6,7 @@ import sys
 from glob import glob
 
 from clawmini.connect import files
-from clawmini.connect.client import ANTHROPIC, Client, Route, default
+from clawmini.connect.client import ANTHROPIC, Client, McpEntry, Route, default
 from clawmini.connect.launch import COMMAND_LINE, ENVIRONMENT, Launch, Layer, Setting, find, git_root
 from clawmini.errors import ClawminiError
 
@@ -22,6 +22,7 @@ class Claude(Client):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self._user_file = f"{launch.folder_from('CLAUDE_CONFIG_DIR', '~/.claude')}/settings.json"
+        self._state_file = f"{launch.folder_from('CLAUDE_CONFIG_DIR', '~')}/.claude.json"
         given = launch.option("--settings") or "{}"
         inline = given.lstrip().startswith("{")
         self._flag = (
@@ -48,8 +49,7 @@ class Claude(Client):
         if "--restricted" in launch.arguments:
             sources = ""
         chosen = [paths for source, paths in by_source.items() if sources is None or source in sources]
-        state = f"{launch.folder_from('CLAUDE_CONFIG_DIR', '~')}/.claude.json"
-        return [state, *(path for paths in chosen for path in paths)]
+        return [self._state_file, *(path for paths in chosen for path in paths)]
 
     def _read(self, path: str) -> Layer:
         try:
@@ -60,6 +60,10 @@ class Claude(Client):
             raise ClawminiError(
                 f"{path} is not plain JSON at line {error.lineno}, so Claude Code ignores it; fix it first"
             ) from None
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        server = {"type": "stdio", "command": program, "args": arguments, "env": {}}
+        return McpEntry(self._state_file, "mcpServers", server)
 
     def routes(self) -> list[Route]:
         url = self.variable(_URL) or default(ANTHROPIC, self._user_file, "env", _URL)

@@ -1,9 +1,10 @@
 """What each client's module provides: its routes, and the ways to change them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clawmini.connect.launch import Launch, Layer, Setting, find
+from clawmini.errors import ClawminiError
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
@@ -19,6 +20,14 @@ class Route(NamedTuple):
     url: Setting
     obstacle: str = ""  # why it cannot go through the gateway
     api: str = ""  # "openai" or "anthropic", if `--provider` may replace a default URL
+
+
+class McpEntry(NamedTuple):
+    """How a client's file names an MCP server that it starts."""
+
+    path: str
+    section: str
+    value: dict[str, Any]
 
 
 class Client(ABC):
@@ -42,6 +51,9 @@ class Client(ABC):
     def edits(self, route: Route, url: str) -> list[Setting]:
         """Lists what to write into the client's files so that a route has a new URL."""
         return [route.url._replace(value=url)]
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        raise ClawminiError(f"cannot register an MCP server with {self.name}; leave out --mcp")
 
     def variable(self, name: str) -> Setting | None:
         return find(self.variables, name)

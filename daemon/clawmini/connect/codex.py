@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from clawmini.connect import files
-from clawmini.connect.client import OPENAI, Client, Route, default
+from clawmini.connect.client import OPENAI, Client, McpEntry, Route, default
 from clawmini.connect.launch import COMMAND_LINE, Launch, Layer, Setting, find
 
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
@@ -30,6 +30,9 @@ class Codex(Client):
             launch.read("/etc/codex/managed_config.toml"),
         ]
         self.variables.append(launch.read(f"{self._folder}/.env"))
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        return McpEntry(self._user_file, "mcp_servers", {"command": program, "args": arguments})
 
     def routes(self) -> list[Route]:
         chosen = find(self._config, "model_provider")

@@ -14,8 +14,8 @@ from glob import escape, glob
 from typing import NamedTuple
 
 from clawmini.connect import files
-from clawmini.connect.client import Client
-from clawmini.connect.launch import Setting, git_root, read_text
+from clawmini.connect.client import Client, McpEntry
+from clawmini.connect.launch import git_root, read_text
 from clawmini.connect.routing import Plan
 from clawmini.errors import ClawminiError
 from clawmini.settings.values import Provider
@@ -31,7 +31,9 @@ class Change(NamedTuple):
     mode: int | None  # as it was; None if the file is new
     digest: str  # of the text that was written
     patch: list[tuple[int, int, str]]  # for each edit: the span that it wrote, and what stood there
-    added: list[tuple[files.Keys, str, int]]  # keys, value, and how many of the keys were there before
+    added: list[
+        tuple[files.Keys, files.Value, int]
+    ]  # keys, value, and how many of the keys were there before
 
     def undo(self, text: str, urls: dict[str, str]) -> str | None:
         """Returns the text without this change, also if it was edited since; None to delete the file."""
@@ -101,14 +103,17 @@ def _digest(text: str) -> str:
 
 
 def apply(
-    plan: Plan, client: Client, workspace: Workspace, earlier: Connection | None
+    plan: Plan, client: Client, workspace: Workspace, earlier: Connection | None, mcp: McpEntry | None
 ) -> tuple[Texts, Texts]:
     """Connects a client in place of any earlier connection, and returns its files before and after."""
     launch = client.launch
-    edits: dict[str, dict[object, Setting]] = {}
+    edits: dict[str, dict[files.Keys, files.Value]] = {}
     for route, url in plan.urls.items():
         for setting in client.edits(route, url):
-            edits.setdefault(setting.source, {}).setdefault(setting.keys, setting)
+            edits.setdefault(setting.source, {}).setdefault(setting.keys, setting.value)
+    # An entry that the user has made stays theirs.
+    if mcp and launch.read(mcp.path).at(mcp.section, "clawmini").values is None:
+        edits.setdefault(mcp.path, {})[mcp.section, "clawmini"] = mcp.value
     texts: Texts = dict(launch.drafts)
     modes = earlier.modes if earlier else {}
     connection = Connection(
@@ -117,7 +122,7 @@ def apply(
     for path, settings in edits.items():
         old = launch.text(path)
         mode = modes.pop(path, _mode_of(path))
-        text, change = _edit(path, old, list(settings.values()), None if old is None else mode or 0o600)
+        text, change = _edit(path, old, settings, None if old is None else mode or 0o600)
         if workspace.token() in text:
             _check_can_hold_token(path)
         else:
@@ -148,15 +153,17 @@ def _with_providers(path: str, providers: list[Provider]) -> str:
     return text
 
 
-def _edit(path: str, old: str | None, edits: list[Setting], mode: int | None) -> tuple[str, Change]:
+def _edit(
+    path: str, old: str | None, edits: dict[files.Keys, files.Value], mode: int | None
+) -> tuple[str, Change]:
     """Returns a file's new text, and the record that undoes it."""
     text, patch, added = old or "", [], []
-    for setting in edits:
-        values, keys = files.parse(path, text), setting.keys
+    for keys, value in edits.items():
+        values = files.parse(path, text)
         if not files.dig(values, keys):
             depth = next(n for n in range(len(keys) - 1, -1, -1) if files.dig(values, keys[:n]) is not None)
-            added.append((keys, setting.value, depth))
-        before, text = text, files.put(path, text, keys, setting.value)
+            added.append((keys, value, depth))
+        before, text = text, files.put(path, text, keys, value)
         start = _shared_length(before, text)
         rest = _shared_length(before[start:][::-1], text[start:][::-1])
         patch.append((start, len(text) - rest, before[start : len(before) - rest]))

@@ -11,6 +11,7 @@ from clawmini.connect import jsonc
 from clawmini.errors import ClawminiError
 
 Keys = Sequence[str | int]  # the way to a value in a file
+Value = str | dict[str, Any]
 
 
 def parse(path: str, text: str) -> dict[str, Any]:
@@ -71,10 +72,10 @@ def flatten(values: Any, path: str = "") -> dict[str, str]:
     return {name: leaf for key, value in items for name, leaf in flatten(value, f"{path}.{key}").items()}
 
 
-def put(path: str, text: str, keys: Keys, value: str) -> str:
+def put(path: str, text: str, keys: Keys, value: Value) -> str:
     """Returns the text with one value set. Each attempt is parsed, so a wrong edit is never returned."""
     old = dig(parse(path, text), keys)
-    if old and isinstance(old, str):
+    if old and isinstance(old, str) and isinstance(value, str):
         # The old value can also stand in a comment or under another key.
         attempts = [text[: at.start()] + value + text[at.end() :] for at in re.finditer(re.escape(old), text)]
     else:
@@ -83,26 +84,33 @@ def put(path: str, text: str, keys: Keys, value: str) -> str:
         with suppress(ClawminiError):
             if dig(parse(path, attempt), keys) == value:
                 return attempt
-    raise ClawminiError(f"cannot set {'.'.join(map(str, keys))} in {path}; write its value as a plain URL")
+    advice = "write its value as a plain URL" if isinstance(value, str) else "add it by hand"
+    raise ClawminiError(f"cannot set {'.'.join(map(str, keys))} in {path}; {advice}")
 
 
-def _insert(path: str, text: str, keys: list[str], value: str) -> str:
+def _insert(path: str, text: str, keys: list[str], value: Value) -> str:
     newline = "\r\n" if "\r\n" in text else "\n"
     if path.endswith(".env"):
         line_is_open = text and not text.endswith("\n")
         return f"{text}{newline if line_is_open else ''}{keys[0]}={value}{newline}"
+    if path.endswith(".toml") and isinstance(value, dict):
+        lines = [f"{name} = {json.dumps(item, ensure_ascii=False)}" for name, item in value.items()]
+        return text + newline.join(["", f"[{'.'.join(keys)}]", *lines, ""])
     if path.endswith(".toml"):  # above the first table, and below a directive such as #:schema
         name = ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key) for key in keys)
         return re.sub(r"\A\ufeff?(#:.*\n)*", lambda top: f'{top[0]}{name} = "{value}"{newline}', text)
     return jsonc.insert(text, keys, value)
 
 
-def remove(path: str, text: str, keys: Keys, value: str, depth: int) -> str:
+def remove(path: str, text: str, keys: Keys, value: Value, depth: int) -> str:
     """Takes back a value that `put` added, if it is unchanged, and empty objects below `depth` around it."""
     if dig(parse(path, text), keys) != value:
         return text
+    if path.endswith(".toml") and isinstance(value, dict):
+        table = rf"(?m)(\r?\n)?^\[{'.'.join(map(str, keys))}\].*\n(({'|'.join(value)}) *=.*\n?)+"
+        return re.sub(table, "", text)
     if path.endswith((".env", ".toml")):
-        line = rf"(?m)(?:^|(?<=\ufeff))[^#\n\ufeff]*{re.escape(str(keys[-1]))}.*{re.escape(value)}.*\n?"
+        line = rf"(?m)(?:^|(?<=\ufeff))[^#\n\ufeff]*{re.escape(str(keys[-1]))}.*{re.escape(str(value))}.*\n?"
         return re.sub(line, "", text)
     names = [str(key) for key in keys]
     text = jsonc.remove(text, names)

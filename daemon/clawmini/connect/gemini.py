@@ -2,7 +2,7 @@
 
 import sys
 
-from clawmini.connect.client import GOOGLE, Client, Route, default
+from clawmini.connect.client import GOOGLE, Client, McpEntry, Route, default
 from clawmini.connect.launch import Launch, Setting, find, upwards
 
 _URL = "GOOGLE_GEMINI_BASE_URL"
@@ -37,6 +37,9 @@ class Gemini(Client):
         existing = (path for path in candidates if launch.text(path) is not None)
         self._env_file = next(existing, f"{home}/.gemini/.env")
         self.variables.insert(0, launch.read(self._env_file))
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        return McpEntry(self._user_file, "mcpServers", {"command": program, "args": arguments})
 
     def routes(self) -> list[Route]:
         return [

@@ -59,7 +59,7 @@ def _descend(plain: str, keys: Sequence[str]) -> tuple[int, int]:
     return brace, len(keys)
 
 
-def insert(text: str, keys: Sequence[str], value: str) -> str:
+def insert(text: str, keys: Sequence[str], value: object) -> str:
     """Adds a value, and any objects on the way to it, as the first member and in the file's own layout."""
     newline = "\r\n" if "\r\n" in text else "\n"
     if not _plain(text).strip():

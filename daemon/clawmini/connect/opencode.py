@@ -6,7 +6,17 @@ import re
 import sys
 
 from clawmini.connect import files
-from clawmini.connect.client import ANTHROPIC, DEEPSEEK, GOOGLE, OPENAI, OPENROUTER, Client, Route, default
+from clawmini.connect.client import (
+    ANTHROPIC,
+    DEEPSEEK,
+    GOOGLE,
+    OPENAI,
+    OPENROUTER,
+    Client,
+    McpEntry,
+    Route,
+    default,
+)
 from clawmini.connect.launch import Launch, Layer, Setting, find, git_root, upwards
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
@@ -51,6 +61,9 @@ class Opencode(Client):
             *(f"{folder}/{name}" for folder in folders for name in _NAMES),
         ]
         return [launch.path(path) for path in paths if path]
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        return McpEntry(self._user_file, "mcp", {"type": "local", "command": [program, *arguments]})
 
     def routes(self) -> list[Route]:
         sections = [self._auth, *(layer.at("provider") for layer in self._config)]

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from clawmini.connect.client import Client, Route
+from clawmini.connect.client import Client, McpEntry, Route
 from clawmini.connect.launch import COMMAND_LINE, Launch, Setting, find, upwards
 
 _URL = "OPENAI_BASE_URL"
@@ -31,6 +31,9 @@ class Qwen(Client):
         nearest = [path for path in nearby if launch.text(path) is not None][:1]
         env_files = [f"{launch.home}/.env", f"{folder}/.env", *nearest]
         self.variables[:0] = [*(layer.at("env") for layer in self._settings), *map(launch.read, env_files)]
+
+    def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        return McpEntry(self._user_file, "mcpServers", {"command": program, "args": arguments})
 
     def routes(self) -> list[Route]:
         listed = [layer.at("modelProviders") for layer in self._settings]
