@@ -55,8 +55,11 @@ def place(
 
     chat_id = held["chat_id"] if held else session_chat
     # Sharing only untimed messages, such as a prompt's examples, does not make two conversations one.
-    if not session and (found.in_doubt or any(row and row.timed for row in reversed(found.rows))):
-        chat_id = chat_id or found.chat_id
+    is_found = found.in_doubt or any(row and row.timed for row in reversed(found.rows))
+    if not chat_id and found.chat_id and is_found:
+        # Under another session it is a fork. A chat that has none was begun before its client was known.
+        takes_it = session and not request.parent_session and chats.claim(db, found.chat_id, session)
+        chat_id = found.chat_id if takes_it or not session else None
     merged = None
     if first_new < count and (chat_id or (not session and first_new == request.prompt_length)):
         chat_id, merged = _merged(db, threads, request, first_new, found, chat_id, now)

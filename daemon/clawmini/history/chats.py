@@ -61,9 +61,15 @@ def with_session(db: Connection, session: str) -> int | None:
     return found[0] if found else None
 
 
+def claim(db: Connection, chat_id: int, session: str) -> bool:
+    """Gives a chat a session, unless it has one."""
+    update = "UPDATE chats SET session = ? WHERE id = ? AND session IS NULL"
+    return bool(db.execute(update, (session, chat_id)).rowcount)
+
+
 def ensure_session(db: Connection, chat_id: int) -> str:
     """Returns a chat's session, for a subagent's chat to name. One that has none is given one."""
-    db.execute("UPDATE chats SET session = ? WHERE id = ? AND session IS NULL", (new_uid(), chat_id))
+    claim(db, chat_id, new_uid())
     return str(db.execute("SELECT session FROM chats WHERE id = ?", (chat_id,)).fetchone()[0])
 
 
