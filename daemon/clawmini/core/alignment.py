@@ -80,10 +80,12 @@ class Aligner(Struct):
         complete = [pairing for pairing in pairings.values() if not pairing.missing]
         if complete and (has_twin or self._is_telling() or complete[0].proven):
             return complete
-        summaries = (at for at in self._said() if self.request.entries[at].summarises)
+        entries = self.request.entries
+        summaries = (at for at in range(self.end) if entries[at].summarises)
         for compaction in next(map(self._bringing, summaries), [])[:1]:  # it names the chat as a session does
             self.session_chat = self.session_chat or compaction.chat_id
-        earlier = filter(None, map(self._bringing, islice(self._said(), 1, None)))
+        known = (at for at in islice(self._said(), 1, None) if messages.has_key(self.db, entries[at].key))
+        earlier = filter(None, map(self._bringing, known))
         for candidate in (*next(earlier, []), *next(earlier, []), *self._resembling(last)):
             if (candidate.call_id, candidate.reply_id) not in pairings:
                 pairings[candidate.call_id, candidate.reply_id] = self._pair(candidate, last, None)
@@ -135,14 +137,12 @@ class Aligner(Struct):
 
     def _pair(self, candidate: Candidate, last: int, row_id: int | None) -> Pairing:
         """Lays the history's last message on a row of the candidate, or else on the candidate's end."""
-        stored = self.threads.of(candidate.call_id).rows
-        holds_reply = (
-            self.request.entries[last].role == "assistant" or candidate.found_id == candidate.reply_id
-        )
-        if candidate.reply_id and holds_reply:
-            stored = stored + messages.rows(self.db, [candidate.reply_id])
+        thread, is_reply = self.threads.of(candidate.call_id), self.request.entries[last].role == "assistant"
+        stored = thread.rows
+        if candidate.reply_id and (is_reply or candidate.found_id == candidate.reply_id):
+            stored = [*stored, self.threads.reply(candidate.call_id, candidate.reply_id)]
         places = (at for at in reversed(range(len(stored))) if stored[at].id == row_id)
-        pairing = Pairing(self.db, self.request, self.end, candidate, stored)
+        pairing = Pairing(self.db, self.request, self.end, candidate, stored, thread.digests)
         pairing.walk_from(last, next(places, len(stored) - 1) if row_id else len(stored) - 1)
         return pairing
 

@@ -3,18 +3,29 @@
 from collections import deque
 from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from clawmini.clients.profile import ClientProfile
 from clawmini.core.entry import Entry
 from clawmini.formats.base import Format
-from clawmini.formats.spans import Span
+from clawmini.formats.spans import Edit, Span
+from clawmini.history.messages import Row
 
 _MOST_PREFIXES = 64
 _MOST_MESSAGES = 50_000  # in all prefixes together
 _MOST_ENTRIES = 10_000
 _UNSETTLED = 4  # messages at a request's end that clients still change, as cache markers move on
 _PROBE_BYTES = 64
+
+
+class Splice(Struct):
+    """The edits that stamped a request's listed messages, and what they were made from."""
+
+    rows: list[Row] = []
+    styles: list[str] = []
+    undated: bool = False
+    edits: list[Edit] = []
 
 
 class Prefix(NamedTuple):
@@ -27,6 +38,7 @@ class Prefix(NamedTuple):
     extent: Span = (0, 0)  # the bytes that the messages take, up to the next one
     probe: bytes = b""  # the last of those bytes, which rule most other requests out at once
     digest: bytes = b""
+    splice: Splice = Splice()
 
 
 class PrefixCache:
@@ -60,18 +72,19 @@ class PrefixCache:
 
     def keep(
         self, wire: Format, profile: ClientProfile, body: bytes, spans: list[Span], entries: list[Entry]
-    ) -> None:
-        """Remembers the start of a request, given its listed messages."""
-        count = len(spans) - _UNSETTLED
+    ) -> Splice:
+        """Remembers the start of a request. The caller fills in the splice that is returned."""
+        count, splice = len(spans) - _UNSETTLED, Splice()
         while count > 0 and entries[count - 1].role not in ("user", "tool"):  # a reply's items can go on
             count -= 1
         if count <= 0 or not self.enabled:
-            return
+            return splice
         start, end = spans[0][0], spans[count][0]
         probe, digest = body[max(0, end - _PROBE_BYTES) : end], xxh3_128_digest(memoryview(body)[:end])
         self._prefixes.appendleft(
-            Prefix(wire, profile, spans[:count], entries[:count], (start, end), probe, digest)
+            Prefix(wire, profile, spans[:count], entries[:count], (start, end), probe, digest, splice)
         )
         self._messages += count
         while len(self._prefixes) > _MOST_PREFIXES or self._messages > max(count, _MOST_MESSAGES):
             self._messages -= len(self._prefixes.pop().spans)
+        return splice

@@ -131,6 +131,7 @@ class Core:
                 parent_id=None if call.is_side else call.last_id, key=key, chain=chain,
                 style=call.style, undated=call.undated, partial=response.outcome != "ok",
             )  # fmt: skip
+            self._threads.note_reply(call.id, row)
             stored.append((row, reply))
         calls.end(self._db, call.id, response, stored[0][0].id if stored else None)
         return stored

@@ -94,6 +94,10 @@ def key_and_link(message: Message) -> tuple[bytes, bytes]:
 
 def own_part(message: Message, profile: ClientProfile) -> Message:
     """Returns a user message without what the client added to it. If nothing else is left, it is context."""
+    if message.role != "user" and not message.results:
+        return message
+    if not profile.name and len(message.texts) == 1 and not _is_context(message.text, profile):
+        return message
     found = [
         text
         for pattern in profile.in_results

@@ -25,7 +25,13 @@ class Pairing:
     """Lays the request's history, which is its entries before `end`, over the messages of a candidate."""
 
     def __init__(
-        self, db: Connection, request: Request, end: int, candidate: Candidate, stored: list[Row]
+        self,
+        db: Connection,
+        request: Request,
+        end: int,
+        candidate: Candidate,
+        stored: list[Row],
+        digests: list[int],
     ) -> None:
         self.candidate, self.stored = candidate, stored
         self.rows: list[Row | None] = [None] * len(request.entries)
@@ -33,6 +39,7 @@ class Pairing:
         self.loose = 0  # pairs that only resemble each other
         self.missing: list[int] = []  # indexes of the history's messages that have no pair
         self._db, self._request, self._end = db, request, end
+        self._digests = digests  # of the stored messages, less the reply
         self._break = (end - 1, len(stored) - 1)
 
     def walk_from(self, here: int, there: int) -> None:
@@ -76,10 +83,10 @@ class Pairing:
         its_first = next((at for at, row in enumerate(stored) if not row.is_background), 0)
         shared = None
         while here >= 0 and there >= 0:
-            if here - first == there - its_first >= 0 and not self.unchanged:
+            if here - first == there - its_first >= 0 and stored is self.stored and not self.unchanged:
                 if shared is None:
-                    ours, theirs = entries[first : here + 1], stored[its_first : there + 1]
-                    shared = first + shared_start([e.digest for e in ours], [row.digest for row in theirs])
+                    ours = [entry.digest for entry in entries[first : here + 1]]
+                    shared = first + shared_start(ours, self._digests[its_first:])
                 if here < shared and any(self.rows[here + 1 : here + 2]):  # all the rest at once
                     self.rows[first : here + 1] = stored[its_first : there + 1]
                     self.unchanged, here, there = range(first, here + 1), first - 1, its_first - 1

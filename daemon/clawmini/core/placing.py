@@ -99,7 +99,7 @@ def _first_new(db: Connection, request: Request) -> int:
     for index in reversed(range(first)):
         entry = request.entries[index]
         if entry.role == "user" and first == len(request.entries):
-            return first if entry.identified and messages.with_key(db, entry.key) else index
+            return first if entry.identified and messages.has_key(db, entry.key) else index
         if entry.role == "tool":
             first = index
         elif entry.role != "system":

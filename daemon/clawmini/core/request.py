@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from clawmini import clients
 from clawmini.clients.profile import ClientProfile
-from clawmini.core.cache import Prefix, PrefixCache
+from clawmini.core.cache import Prefix, PrefixCache, Splice
 from clawmini.core.entry import Entry, own_part, read_entry
 from clawmini.errors import ClawminiError
 from clawmini.formats import spans
@@ -39,6 +39,8 @@ class Request(Struct):
     wrappers: list[bytes] = []  # for the first spans, which are not whole messages
     decoded: dict[int, Message] = {}  # by digest: the messages that parsing had to decode
     prompt_length: int = 0  # entries at the start that are background
+    seen: Prefix = Prefix()  # its start, if that was remembered
+    splice: Splice = field(default_factory=Splice)  # to be remembered with its own
     # A client's request says where it belongs.
     client: str | None = None
     session: str = ""
@@ -130,6 +132,8 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
     seen = prefix.entries
     if prefix.profile is not profile:
         seen, places = [], prefix.spans + places
+    else:
+        request.seen = prefix
     entries = _read(cache, request, places)
     if wire.spreads_replies:
         places = _join_replies(places, entries)
@@ -138,7 +142,7 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
     for index in range(max(1, len(seen)), len(entries)) if profile.synthetic else ():
         if entries[index - 1].mark == "synthetic" and entries[index].role == "assistant":
             entries[index] = entries[index].as_background()
-    cache.keep(wire, profile, body, places, entries)
+    request.splice = cache.keep(wire, profile, body, places, entries)
     _assemble(cache, request, fields, places, entries)
     _read_headers(request, headers)
     return request
@@ -153,6 +157,8 @@ def _scan(wire: Format, body: bytes, prefix: Prefix) -> tuple[dict[str, Span], l
         raise UnknownShapeError
     is_text = wire.spreads_replies and rest.startswith(b'"', where[0])
     places = [where] if is_text else spans.objects(rest, where)
+    if cut and not places:  # a comma ends the list, which is not JSON
+        return _scan(wire, body, Prefix())
     spans.check_count(len(prefix.spans) + len(places))
     if cut:
         fields = {name: (a, b) if a < start else (a + cut, b + cut) for name, (a, b) in fields.items()}

@@ -1,7 +1,9 @@
 """Decides stamps, and splices them into a request's bytes. Nothing else puts a stamp on a message."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress, count
 
 from clawmini.core.entry import Entry
 from clawmini.core.request import Request
@@ -9,6 +11,7 @@ from clawmini.formats import spans
 from clawmini.formats.base import Format
 from clawmini.formats.message import Message
 from clawmini.formats.spans import Edit
+from clawmini.history.layouts import shared_start
 from clawmini.history.messages import END, NOTE, RESULT, Row, Stamp, stamp_place
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.style import OFF, style_named
@@ -40,26 +43,37 @@ def splice(request: Request, rows: list[Row], style: str, *, dated: bool = False
 
     `dated` says that the provider holds earlier messages whose stamps show the date.
     """
-    entries, places = request.entries, request.spans
-    signed = [index for index, entry in enumerate(entries) if entry.signed]
+    signed = list(compress(count(), [entry.signed for entry in request.entries]))
     styles = style_at_each(signed, rows, style)
     if signed:
         undated = rows[signed[0]].undated
     else:
         undated = dated or (style_named(style).shows_date and any(row.stamps for row in rows))
 
-    edits: list[Edit] = []
-    for index, row in enumerate(rows):
-        if row.stamps or row.date_line:
-            entry, made_from = entries[index], (row.stamps, row.date_line, styles[index], undated)
+    # The listed messages are stamped as in the request before, as far as nothing about them has changed.
+    head, before, now = len(request.wrappers), request.seen.splice, request.splice
+    now.rows, now.styles, now.undated = rows[head:], styles[head:], undated
+    done = min(shared_start(now.rows, before.rows), shared_start(now.styles, before.styles))
+    done = min(done, len(request.seen.spans)) if undated == before.undated else 0
+    now.edits = before.edits[: bisect_left(before.edits, request.spans[head + done])] if done else []
+    now.edits += _edits(request, rows, styles, undated, range(head + done, len(rows)))
+    edits = now.edits
+    if in_prompt := _edits(request, rows, styles, undated, range(head)):
+        edits = sorted(edits + in_prompt)  # the system prompt can come after the messages
+    return spans.edited(request.body, edits), undated
+
+
+def _edits(request: Request, rows: list[Row], styles: list[str], undated: bool, indexes: range) -> list[Edit]:
+    edits = []
+    for index in indexes:
+        if (row := rows[index]).stamps or row.date_line:
+            entry, made_from = request.entries[index], (row.stamps, row.date_line, styles[index], undated)
             if entry.spliced[0] != made_from:
                 own = edits_of(request.wire, request.json(index), entry, row, styles[index], undated=undated)
                 entry.spliced = made_from, own
-            at = places[index][0] if index >= len(request.wrappers) else request.origin(index)
-            for start, end, text in entry.spliced[1]:
-                edits.append((at + start, at + end, text))
-    edits.sort()  # the system prompt can come after the messages
-    return spans.edited(request.body, edits), undated
+            at = request.origin(index)
+            edits += [(at + start, at + end, text) for start, end, text in entry.spliced[1]]
+    return edits
 
 
 def style_at_each(signed: list[int], rows: Sequence[Row], style: str) -> list[str]:

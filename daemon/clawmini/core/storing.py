@@ -52,7 +52,8 @@ class Storer(Struct):
                 row = self._add_background(index)
             else:
                 row = self._add(index)
-            rows[index] = self._as_sent(index, row, row.stamps, may_cut=True)
+            is_as_stored = not entry.date_line and row.digest == entry.digest and row.key == entry.key
+            rows[index] = row if is_as_stored else self._as_sent(index, row, row.stamps, may_cut=True)
         self._stamp_last_context()
         return list(filter(None, rows))
 

@@ -34,18 +34,28 @@ class Part(Struct, frozen=True, gc=False):
 class Message:
     """A message's parts, in order and by kind."""
 
+    texts: Sequence[Part] = ()
+    attachments: Sequence[Part] = ()
+    calls: Sequence[Part] = ()
+    results: Sequence[Part] = ()
+    thinking: Sequence[Part] = ()
+    summaries: Sequence[Part] = ()
+
     def __init__(self, role: str, parts: list[Part], id: str = "") -> None:
         self.role = role  # user, assistant, system or tool
         self.parts, self.id = parts, id
+        if len(parts) == 1 and parts[0].kind == "text" and role != "tool":  # as nearly all are
+            self.texts, self.text = parts, parts[0].text
+            return
         kinds: dict[str, list[Part]] = {}
         for part in parts:
             kinds.setdefault(part.kind, []).append(part)
-        self.texts: Sequence[Part] = kinds.get("text", ())
-        self.attachments: Sequence[Part] = kinds.get("attachment", ())
-        self.calls: Sequence[Part] = kinds.get("call", ())
-        self.results: Sequence[Part] = kinds.get("result", ())
-        self.thinking: Sequence[Part] = kinds.get("thinking", ())
-        self.summaries: Sequence[Part] = kinds.get("summary", ())
+        self.texts = kinds.get("text", ())
+        self.attachments = kinds.get("attachment", ())
+        self.calls = kinds.get("call", ())
+        self.results = kinds.get("result", ())
+        self.thinking = kinds.get("thinking", ())
+        self.summaries = kinds.get("summary", ())
         self.text = "\n\n".join([p.text for p in (self.results if role == "tool" else self.texts) if p.text])
 
     @classmethod
@@ -75,7 +85,7 @@ class Message:
         """What tells a reply or a tool result from all others, whatever becomes of its text."""
         if self.role == "tool":
             ids = [f"result {result.id}" for result in self.results]
-        elif self.role != "assistant":
+        elif self.role != "assistant" or not (self.id or len(self.parts) > len(self.texts)):
             return None
         elif seals := [part.id for part in (*self.thinking, *self.summaries) if len(part.id) >= 16]:
             return digest(seals[0]).hex()

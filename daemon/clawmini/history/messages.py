@@ -78,7 +78,6 @@ def stamp_place(message: Message, moment: Moment) -> str | None:
 
 
 def tool_calls_of(message: Message) -> str | None:
-    calls = message.calls
     return json.dumps([{"name": c.name, "arguments": c.text} for c in calls]) if calls else None
 
 
@@ -104,7 +103,7 @@ def add(
     """Stores a message. `wire` is its items as they came, with commas between them."""
     role = message.role if kind == "message" else "system"
     display_role = "user" if kind in DIRECTIVES else None
-    evidence = message.evidence if key and kind == "message" else None
+    evidence = message.evidence if key and role != "user" and kind == "message" else None
     added = db.execute(
         """
         INSERT INTO messages (
@@ -175,6 +174,10 @@ def wire_of(db: Connection, row_id: int) -> tuple[str | None, bytes]:
     """Returns a message's format, and its items as they first came."""
     found = db.execute("SELECT api, CAST(wire AS BLOB) FROM messages WHERE id = ?", (row_id,)).fetchone()
     return (found[0], (found[1] or b"")[1:-1]) if found else (None, b"")
+
+
+def has_key(db: Connection, key: bytes) -> bool:
+    return bool(db.execute("SELECT 1 FROM messages WHERE key = ? LIMIT 1", (key,)).fetchone())
 
 
 def with_key(db: Connection, key: bytes) -> Row | None:

@@ -45,6 +45,9 @@ class Thread(Struct):
     call_id: int | None
     rows: list[Row]  # of the request, without the reply
     depth: int  # how many base calls must be read to get it
+    ids: list[int]  # of the rows, as is the next
+    digests: list[int]
+    replies: dict[int, Row] = {}  # by id, as far as they were needed
 
 
 class Threads:
@@ -63,11 +66,19 @@ class Threads:
         if thread := self._recent.get(call_id):
             return thread
         held, depth = _load(self._db, call_id)
-        rows = messages.rows(self._db, [row_id for row_id, _ in held])
+        rows = messages.rows(self._db, ids := [row_id for row_id, _ in held])
         rows = [
             _revised(row, version) if version else row for row, (_, version) in zip(rows, held, strict=True)
         ]
-        return self._keep(Thread(call_id, rows, depth), call_id)
+        return self._keep(Thread(call_id, rows, depth, ids, [row.digest for row in rows]), call_id)
+
+    def reply(self, call_id: int, reply_id: int) -> Row:
+        replies = self.of(call_id).replies
+        return replies.get(reply_id) or replies.setdefault(reply_id, messages.rows(self._db, [reply_id])[0])
+
+    def note_reply(self, call_id: int, reply: Row) -> None:
+        if thread := self._recent.get(call_id):
+            thread.replies[reply.id] = reply
 
     def encode(
         self, call_id: int, rows: list[Row], base_id: int | None, json_at: Callable[[int], bytes]
@@ -75,17 +86,20 @@ class Threads:
         """Returns a new call's base, layout and versions. A chain of bases gets no longer than its thread."""
         base = self.of(base_id) if base_id else None
         if base is None or base.depth >= max(_SHORTEST_CHAIN, len(rows)):
-            base = Thread(None, [], -1)
-        layout = layouts.encode([row.id for row in rows], [row.id for row in base.rows])
+            base = Thread(None, [], -1, [], [])
+        same = layouts.shared_start(rows, base.rows)
+        ids = base.ids[:same] + [row.id for row in rows[same:]]
+        digests = base.digests[:same] + [row.digest for row in rows[same:]]
+        layout = layouts.encode(ids, base.ids)
         inherited: list[Row | None] = list(base.rows)
         layouts.apply(layout, inherited, lambda row_id: None)
         versions = []
-        for at in compress(count(), map(is_not, rows, inherited)):
+        for at in compress(count(same), map(is_not, rows[same:], inherited[same:])):
             row, before = rows[at], inherited[at]
             if row != before if before else row.revised:
                 patch = _diff(messages.wire_of(self._db, row.id)[1], json_at(at))
                 versions.append(Version(at, row.key, row.digest, row.stamps, row.date_line, patch))
-        self._keep(Thread(call_id, rows, base.depth + 1), call_id)
+        self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
         return base.call_id, layout, msgspec.msgpack.encode(versions)
 
     def _keep(self, thread: Thread, call_id: int) -> Thread:
