@@ -26,14 +26,15 @@ def states(user):
     return {row["client"]: row["state"] for row in user.objects("connect")}
 
 
-def test_a_host_that_no_provider_has_gets_one_and_is_reached(user, settings):
-    settings.write_text(json.dumps(claude_at(user.provider.url.replace("/v1", "/team"))))
+@pytest.mark.parametrize("path", ["/team", "/v1/account/gateway/anthropic"])
+def test_a_host_that_no_provider_has_gets_one_and_is_reached(user, settings, path):
+    settings.write_text(json.dumps(claude_at(user.provider.url.replace("/v1", path))))
     assert "providers.127-0-0-1-" in user.cli("connect", "Claude Code").stdout
     url = json.loads(settings.read_text())["env"]["ANTHROPIC_BASE_URL"]
     headers = {"User-Agent": "claude-cli/2.1.0 (external, cli)"}
     with anthropic.Anthropic(base_url=url, api_key="own", default_headers=headers) as client:
         client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "hi"}])
-    assert user.provider.last.path == "/team/v1/messages"
+    assert user.provider.last.path == f"{path}/v1/messages"
     assert user.said() == ["hi"]
 
 

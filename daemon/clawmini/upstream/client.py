@@ -57,7 +57,8 @@ def url_for(provider: Provider, path: str, header_names: frozenset[str] = frozen
         if whole := wire.address(base.raw_path.rstrip("/"), path, header_names):
             return URL(str(base.with_path("")).rstrip("/") + whole, encoded=True)
     bare = re.sub(r"^(?:/v1(?=[/?]|$))+", "", path)
-    if re.search(r"/v\d", base.path):
+    # Anthropic's SDK adds its /v1 whatever versions the base URL has further up.
+    if re.search(r"/v\d[^/]*/?$" if bare.startswith("/messages") else r"/v\d", base.path):
         path = bare
     elif bare != path or (provider.api == "anthropic" and path.startswith("/messages")):
         path = f"/v1{bare}"
