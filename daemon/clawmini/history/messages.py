@@ -78,6 +78,7 @@ def stamp_place(message: Message, moment: Moment) -> str | None:
 
 
 def tool_calls_of(message: Message) -> str | None:
+    calls = message.calls
     return json.dumps([{"name": c.name, "arguments": c.text} for c in calls]) if calls else None
 
 
