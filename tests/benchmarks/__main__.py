@@ -1,6 +1,6 @@
-"""python -m tests.benchmarks [peers] [scale] [baseline --against REVISION]
+"""python -m tests.benchmarks [peers] [scale] [imports] [baseline --against REVISION]
 
-Prints the tables of docs/performance.md. Needs Linux, `unshare`, `ip` and, for the peers, npm.
+Prints the tables of docs/performance.md. Needs Linux, `unshare`, `ip`, GNU time and, for the peers, npm.
 """
 
 import argparse

@@ -87,6 +87,8 @@ class Appender:
 
     def __init__(self, db: Connection) -> None:
         db.execute("PRAGMA synchronous = NORMAL")  # `importing.note_files` syncs once for all files
+        db.execute("PRAGMA cache_size = -32000")  # KiB; each batch touches pages all over the indexes
+        db.execute("PRAGMA wal_autocheckpoint = 10000")
         self._db = db
         self._free = [range(0), range(0)]  # ids of messages, and of calls
         self._taken = 0
