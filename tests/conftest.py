@@ -17,7 +17,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-USERS_PLACES = ("XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+USERS_PLACES = (
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+)
 
 
 def pytest_addoption(parser):

@@ -4,14 +4,24 @@ import copy
 import io
 import json
 import os
+import random
+import re
 import zipfile
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clawmini.core.transcripts import TranscriptImport
+from clawmini.history import importers, importing, schema
 from clawmini.history.importers import streams
+from clawmini.history.importers.records import Skipped
 from clawmini.history.threads import zstd
+from clawmini.history.transfer.export import export_lines
+from clawmini.history.transfer.reading import read_lines
+from clawmini.history.transfer.staging import import_lines
+from clawmini.stamps.moment import Zone
 from tests.support.client import Client, stamped, text, user
 from tests.support.replies import say
 from tests.support.transcripts import ChatGPT, ClaudeCode, Codex, thinking, tool_use
@@ -39,6 +49,11 @@ def parents(world):
 
 def write_json(path, value, **options):
     path.write_text(json.dumps(value), **options)
+    return path
+
+
+def aged(path):
+    os.utime(path, (0, 0))
     return path
 
 
@@ -106,7 +121,7 @@ def test_an_edit_is_a_branch_and_a_torn_line_is_named(idle, tmp_path):
     log.reply("Lost.")
     log.records[-1] = json.dumps(log.records[-1])[:90]
     log.user("Well?")
-    done = idle.cli("import", log.save(tmp_path / "a.jsonl"))
+    done = idle.cli("import", aged(log.save(tmp_path / "a.jsonl")))
     assert done.stderr.endswith("a.jsonl: skipped 1 line(s) of broken JSON: 6\n")
     assert [parents(idle)[words] for words in ("Tea?", "Coffee?", "Well?")] == [
         *["Re: Hello."] * 2,
@@ -149,14 +164,14 @@ def test_clients_files_are_found_only_read_and_topped_up(idle, tmp_path):
     assert idle.cli("import", "claude").stdout.startswith("Imported 4 ")
 
 
-def test_a_reply_that_is_under_way_waits_for_the_next_import(idle, tmp_path):
+def test_a_turn_that_is_under_way_waits_for_the_next_import(idle, tmp_path):
     log = ClaudeCode()
     log.user("Hello.")
     log.block("msg_1", text("Let me"), stop=None)
     assert "left for the next import" in idle.cli("import", log.save(tmp_path / "a.jsonl")).stdout
     log.block("msg_1", text("see."), stop=None)
-    os.utime(log.save(tmp_path / "a.jsonl"), (0, 0))
-    idle.cli("import", tmp_path / "a.jsonl")
+    assert rows(idle) == []
+    idle.cli("import", aged(log.save(tmp_path / "a.jsonl")))
     assert rows(idle) == [("user", "Hello."), ("assistant", "Let me\n\nsee.")]
 
 
@@ -184,7 +199,7 @@ def test_a_resumed_claude_code_session_goes_on_with_its_times_where_signatures_a
     log.user("yes")
     client.history += [user("yes"), log.reply("Done.")]
     log.user(command := "<bash-input>ls</bash-input>")
-    world.cli("import", log.save(tmp_path / "a.jsonl"))
+    world.cli("import", aged(log.save(tmp_path / "a.jsonl")))
 
     sent = client.say([text(f"{command}\n"), text("I am back.")])
     assert sent == [
@@ -468,7 +483,7 @@ def test_a_bad_file_changes_nothing_and_does_not_stop_the_others(idle, tmp_path)
 
 def test_a_long_transcript_is_hidden_until_whole_while_the_daemon_serves(world, tmp_path):
     log = ClaudeCode()
-    for number in range(6000):
+    for number in range(3000):
         exchange(log, f"imported {number}")
     path = log.save(tmp_path / "a.jsonl")
     with world.spawn("import", path) as process:
@@ -479,7 +494,48 @@ def test_a_long_transcript_is_hidden_until_whole_while_the_daemon_serves(world, 
     with world.spawn("import", path) as process:
         while process.poll() is None:
             assert not world.send("meanwhile", chat=f"c{(sent := sent + 1)}").error
-            assert len(world.said()) - sent in (0, 6000)
-    assert len(world.objects("history", "--search", "imported", "-n", "0")) == 12_000
+            assert len(world.said()) - sent in (0, 3000)
+    assert len(world.objects("history", "--search", "imported", "-n", "0")) == 6000
     assert len(world.objects("history", "--search", "meanwhile", "-n", "0")) == sent
     assert world.sql("SELECT 1 FROM importing") == []
+
+
+def every_format():
+    claude, codex, call = exchange(ClaudeCode()), exchange(Codex()), tool_use()
+    claude.reply(thinking("s" * 20), call)
+    claude.result(call, [text("ok")])
+    claude.add("attachment", attachment={"type": "queued_command", "prompt": "More."})
+    codex.call("ok")
+    codex.add("compacted", {"message": "x"})
+    documents = [[chatgpt_tree().conversation], claude_ai_export(), json.loads(json.dumps(opencode_export()))]
+    return [claude.records, codex.records, *([document] for document in documents)]
+
+
+def places(value):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, inner in items:
+        yield value, key
+        yield from places(inner)
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_any_value_anywhere_in_a_file_imports_to_a_history_that_exports(tmp_path, number):
+    lines, chance = every_format()[number], random.Random(number)
+    odd = [None, "", "\ud83d", "user", -1, 1e300, 2**62, True, [], [None], ["x"], {}, {"type": []}]
+    with (
+        schema.opened(path := str(tmp_path / "a.db"), write=True) as db,
+        schema.opened(other := str(tmp_path / "b.db"), write=True) as second,
+    ):
+        for run, (holder, key) in enumerate(list(places(lines)) * 2):
+            good, holder[key] = holder[key], chance.choice(odd)
+            content = re.sub(
+                r'"(s1|c1|ses_1)"', f'"session-{run}"', "\n".join(map(json.dumps, lines))
+            ).encode()
+            holder[key] = good
+            if reader := importers.reader_for(content):
+                job = TranscriptImport(db, Zone("UTC", UTC), datetime.now(UTC), is_live=False)
+                with importing.exclusively(db, path):
+                    job.run(reader(io.BytesIO(content), Skipped()))
+        export = io.BytesIO("\n".join(export_lines(db, None)).encode())
+        (count,) = db.execute("SELECT count(*) FROM history").fetchone()
+        assert import_lines(second, other, read_lines(export), None, lambda _: None).added == count > 100

@@ -12,6 +12,7 @@ from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, show, show_table
 from clawmini.core.transcripts import TranscriptImport
 from clawmini.errors import ClawminiError
+from clawmini.formats.spans import too_deep
 from clawmini.history import importers, importing
 from clawmini.history.database import Connection
 from clawmini.history.importers.records import Skipped
@@ -87,6 +88,8 @@ class _Import:
                         self._import(source)
                     except ClawminiError as error:
                         self._fail(source.name, error)
+                    except RecursionError:
+                        self._fail(source.name, too_deep())
             except OSError as error:
                 self._fail(path, ClawminiError(f"{path}: " * (path == self._named) + str(error.strerror)))
             except ClawminiError as error:
@@ -164,7 +167,7 @@ class _Import:
             "unchanged": "file(s) had not changed",
             "records": "unknown record(s) were skipped",
             "other": "file(s) hold no conversation",
-            "unfinished": "reply(s) may still be under way, and are left for the next import",
+            "unfinished": "turn(s) may still be under way, and are left for the next import",
             "failed": "file(s) were not imported",
         }
         rest = "".join(f"; {counts[name]:,} {words}" for name, words in details.items() if counts[name])

@@ -97,6 +97,10 @@ class TranscriptImport:
             if size >= (1 if batch[-1].message.role == "assistant" else 2):
                 yield batch
                 batch, size = [], 0
+        # What has no reply yet may be on its way to the gateway, which would store it too.
+        while self._is_live and batch and _awaits_reply(batch[-1]):
+            self.is_whole = False
+            batch.pop()
         yield batch
 
     def _look_for_copies(self, batch: list[_Piece]) -> None:
@@ -239,6 +243,10 @@ class TranscriptImport:
         for chat, stored in self._chats.items():
             if (name := chats.name_from(chat.client, chat.title, _TITLE_WORDS)) != f"{chat.client}/untitled":
                 stored.name = name
+
+
+def _awaits_reply(piece: _Piece) -> bool:
+    return piece.message.role in ("user", "tool") and piece.said.chat.client in _PROFILES
 
 
 def _pieces(said: Said) -> list[_Piece]:

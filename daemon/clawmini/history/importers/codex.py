@@ -122,6 +122,7 @@ class _Rollout:
         self._reply.usage, self._reply = usage, None
 
     def _hold(self, items: list[Json]) -> Said:
+        self._chat.session = self._chat.session or self._id  # the line that names it was torn
         self._held.append(said := Said(self._chat, self._id, self._last, self._at, items))
         self._last = said.id
         return said

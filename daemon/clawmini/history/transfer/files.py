@@ -121,29 +121,34 @@ def opened(source: Source, progress: Callable[[int], None]) -> Iterator[io.Buffe
                 limits.check_unpacked(total, source.size)
             progress(total)
 
-        yield io.BufferedReader(_Utf8(file, on_read), HEAD_BYTES)
+        # What is added from here on may reach the gateway after the import has looked for it there.
+        most = source.size if source.size and source.version and not is_packed else sys.maxsize
+        yield io.BufferedReader(_Utf8(file, most, on_read), HEAD_BYTES)
 
 
 class _Utf8(io.RawIOBase):
     """Gives JSON in UTF-8 with no byte order mark, however it was saved."""
 
-    def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
-        self._file, self._on_read = file, on_read
-        self._rest = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-        self._total, self._decoder = len(self._rest), None
+    def __init__(self, file: IO[bytes], most: int, on_read: Callable[[int], None]) -> None:
+        self._file, self._most, self._on_read, self._total = file, most, on_read, 0
+        self._rest, self._decoder = self._read().removeprefix(codecs.BOM_UTF8), None
         if (encoding := json.detect_encoding(self._rest)) != "utf-8":
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
             self._rest = self._decoder.decode(self._rest).encode()
+
+    def _read(self) -> bytes:
+        data = self._file.read(min(HEAD_BYTES, self._most - self._total))
+        self._total += len(data)
+        self._on_read(self._total)
+        return data
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         if not self._rest:
-            data = self._file.read(HEAD_BYTES)
-            self._total += len(data)
+            data = self._read()
             self._rest = self._decoder.decode(data, final=not data).encode() if self._decoder else data
-        self._on_read(self._total)
         view = memoryview(buffer)
         data, self._rest = self._rest[: len(view)], self._rest[len(view) :]
         view[: len(data)] = data
