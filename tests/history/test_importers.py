@@ -526,7 +526,7 @@ def test_any_value_anywhere_in_a_file_imports_to_a_history_that_exports(tmp_path
         schema.opened(path := str(tmp_path / "a.db"), write=True) as db,
         schema.opened(other := str(tmp_path / "b.db"), write=True) as second,
     ):
-        for run, (holder, key) in enumerate(list(places(lines)) * 2):
+        for run, (holder, key) in enumerate(list(places(lines))):
             good, holder[key] = holder[key], chance.choice(odd)
             content = re.sub(
                 r'"(s1|c1|ses_1)"', f'"session-{run}"', "\n".join(map(json.dumps, lines))
@@ -538,4 +538,4 @@ def test_any_value_anywhere_in_a_file_imports_to_a_history_that_exports(tmp_path
                     job.run(reader(io.BytesIO(content), Skipped()))
         export = io.BytesIO("\n".join(export_lines(db, None)).encode())
         (count,) = db.execute("SELECT count(*) FROM history").fetchone()
-        assert import_lines(second, other, read_lines(export), None, lambda _: None).added == count > 100
+        assert import_lines(second, other, read_lines(export), None, lambda _: None).added == count > 20

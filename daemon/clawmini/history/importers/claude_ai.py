@@ -31,7 +31,9 @@ def _messages(conversation: Json, skipped: Skipped) -> Iterator[Said]:
         if not (role := _ROLES.get(as_str(message.get("sender")))):
             skipped.records += 1
             continue
-        uuid, at = as_str(message.get("uuid")) or str(number), time_of(message.get("created_at"))
+        uuid, at = as_str(message.get("uuid")) or f"#{number}", time_of(message.get("created_at"))
+        if uuid in ends:
+            continue
         if link := as_str(message.get("parent_message_uuid")):
             last = ends.get(link)
         runs = groupby(_blocks(message), lambda block: block.get("type") == "tool_result")
