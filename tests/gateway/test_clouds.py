@@ -17,7 +17,8 @@ FRAMES = {"Content-Type": "application/vnd.amazon.eventstream"}
 
 
 def frame(payload):
-    headers, data = b"\x0b:event-type\x07\x00\x05chunk", json.dumps(payload).encode()
+    headers = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event"
+    data = json.dumps(payload).encode()
     lengths = struct.pack(">II", 16 + len(headers) + len(data), len(headers))
     whole = lengths + struct.pack(">I", crc32(lengths)) + headers + data
     return whole + struct.pack(">I", crc32(whole))

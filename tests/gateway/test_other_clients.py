@@ -144,6 +144,17 @@ def test_a_subagent_is_known_by_its_header(world, agent, session, parent):
     assert world.sql("SELECT session, parent_session FROM chats") == [("a", None), ("b", "a")]
 
 
+@pytest.mark.parametrize(
+    ("task", "sent"),
+    [("Look", "Look\n\n## Context\nThe shed"), (SUMMARY, f"Your goal: <goal>{SUMMARY}</goal>")],
+)
+def test_a_subagents_task_can_come_with_more_text(world, task, sent):
+    world.provider.will(say(calls=[("agent", {"prompt": task})]))
+    Client(world, headers=QWEN).say("Find the kettle")
+    Client(world, headers=QWEN).say(sent)
+    assert world.said() == ["Find the kettle"]
+
+
 def test_pis_shell_command_is_the_persons_but_has_no_known_time(world):
     ran = "Ran `ls`\n```\na.py\n```"
     Client(world, headers=PI).ask([user(ran), user("Ran `ls` and saw nothing")])

@@ -10,6 +10,7 @@ PROFILE = ClientProfile(
     "continue",
     prompts=("You are an agent in the Continue CLI",),
     signs=(_TITLE,),
+    subagent_tools=(("Subagent", "prompt"),),
     project=re.compile(r"Working directory: (.+)"),
     side=(_TITLE, "Please provide a concise summary of our conversation so far, capturing"),
 )

@@ -21,6 +21,8 @@ PROFILE = ClientProfile(
     "open-webui",
     signs=(*_SIDE, _RETRIEVED, "Get the current Unix timestamp, optionally adjusted by days"),
     session_headers=("x-openwebui-chat-id",),
+    subagent_tools=(("delegate_task", "task"),),
+    context=("[ASYNC SUBAGENT COMPLETE - ",),
     side=_SIDE,
     wrappers=(
         Wrapper(re.compile(rf"{_RETRIEVED}.*\n</context>\s*+(?:{_FILES})?(.*)", re.DOTALL), r"\1"),

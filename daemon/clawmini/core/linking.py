@@ -33,7 +33,8 @@ def _delegating_chat(db: Connection, request: Request, since: str) -> int | None
         for call in json.loads(reply["tool_calls"] or "[]"):
             if field := tools.get(call["name"]):
                 task = as_str((arguments_of(Part("call", call["arguments"])) or {}).get(field)).strip()
-                if task == text or (len(task) >= _TELLING and task in text):
+                is_opening = text == task or text.startswith(f"{task}\n\n")
+                if task and (is_opening or (len(task) >= _TELLING and task in text)):
                     return int(reply["chat_id"])
     return None
 
