@@ -59,5 +59,6 @@ for name in ["node", *names]:
     install(name)
 # A process namespace too, so that whatever a client leaves running ends with the suite.
 isolated = ["unshare", "-rnpf", "--mount-proc", "--kill-child", "sh", "-c", 'ip link set lo up && "$@"', "-"]
-pytest = [sys.executable, "-m", "pytest", "-v", os.path.join(os.path.dirname(__file__), "check.py")]
+checks = [os.path.join(os.path.dirname(__file__), name) for name in ("check.py", "imports.py")]
+pytest = [sys.executable, "-m", "pytest", "-v", *checks]
 os.execvpe("unshare", [*isolated, *pytest], os.environ | {"CLAWMINI_TESTS_CLIENTS": " ".join(names)})
