@@ -305,6 +305,21 @@ def test_a_codex_forks_copy_never_gets_the_forks_time(idle, tmp_path, has_parent
     assert len(idle.sql(TOKENS)) == len(times)
 
 
+def test_a_codex_fork_that_only_points_into_its_parent_goes_on_from_there(world, tmp_path):
+    parent, client = exchange(Codex()), Client(world, "openai-responses", CODEX | {"thread-id": "s2"})
+    meta = {"forked_from_id": "s1", "forked_from_ordinal_exclusive": len(parent.records)}
+    fork = exchange(
+        Codex("s2", at="2026-03-28 15:00", meta=meta | {"history_base": {"thread_id": "s1"}}), "Fork."
+    )
+    client.history = parent.items + fork.items
+    for log in (exchange(parent, "Not in the fork."), fork):
+        log.records = [record | {"ordinal": number} for number, record in enumerate(log.records)]
+        log.save(tmp_path / f"in/{log.session}.jsonl")
+    world.cli("import", tmp_path / "in")
+    assert client.say("Back.")[:2] == [on_saturday("14:01", "Hello."), on_saturday("15:01", "Fork.")]
+    assert world.said() == ["Hello.", "Not in the fork.", "Fork.", "Back."]
+
+
 def test_a_codex_compaction_is_a_side_call(idle, tmp_path):
     log = exchange(Codex())
     log.reply("A summary.")

@@ -28,7 +28,7 @@ from clawmini.history.transfer.appending import (
     NewChat,
     NewMessage,
 )
-from clawmini.history.transfer.known import Known
+from clawmini.history.transfer.known import Known, Stored
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF
 from clawmini.times import iso
@@ -128,6 +128,9 @@ class TranscriptImport:
         self._known.load(stored.id)
         if chat.forked_from:
             self._known.load(chats.with_session(self._db, storable(chat.forked_from)))
+            numbers = reversed(range(chat.forked_at)[-limits.MESSAGES :])
+            for row in self._known.leading_to(_uid(chat.client, chat.forked_from, str(n)) for n in numbers):
+                self._nodes[None] = _node_of(row, self._nodes.get(None))
 
     def _store(self, piece: _Piece) -> None:
         said, role, chat = piece.said, piece.message.role, self._chats[piece.said.chat]
@@ -150,7 +153,7 @@ class TranscriptImport:
         parent_id = parent.id if parent else None
         if row := self._known.claim(piece.uid, piece.message, at, chat.id, parent_id, is_own=is_own):
             self.known += 1
-            node = _Node(row.id, parent, iso(row.at), row.stamp or (parent.stamp if parent else None))
+            node = _node_of(row, parent)
             if said.usage and row.chat_id == chat.id and not self._known.has_call(row):
                 self._add_call(piece, parent, node)  # the gateway saw this reply only as history
         elif said.is_copy:
@@ -245,6 +248,14 @@ class TranscriptImport:
                 stored.name = name
 
 
+def _uid(client: str, session: str, message_id: str) -> str:
+    return xxh3_128_hexdigest(ascii((client, session, message_id)).encode())[:24]
+
+
+def _node_of(row: Stored, parent: _Node | None) -> _Node:
+    return _Node(row.id, parent, iso(row.at), row.stamp or (parent.stamp if parent else None))
+
+
 def _awaits_reply(piece: _Piece) -> bool:
     return piece.message.role in ("user", "tool") and piece.said.chat.client in _PROFILES
 
@@ -252,7 +263,7 @@ def _awaits_reply(piece: _Piece) -> bool:
 def _pieces(said: Said) -> list[_Piece]:
     """Reads a message as the gateway does, which stores tool results apart from what was typed with them."""
     chat = said.chat
-    uid = xxh3_128_hexdigest(ascii((chat.client, chat.session, said.id)).encode())[:24]
+    uid = _uid(chat.client, chat.session, said.id)
     whole, wire = FORMATS[chat.api].read(said.items), dumps(said.items)
     own = own_part(whole, _PROFILES.get(chat.client, _WEB_APP))
     if own.role != "user":

@@ -39,7 +39,8 @@ class _Rollout:
     def read(self, file: BinaryIO, skipped: Skipped) -> Iterator[Said]:
         for number, record in streams.lines(file, skipped):
             kind, payload = record.get("type"), as_dict(record.get("payload"))
-            at, self._id = time_of(record.get("timestamp")), f"{record.get('timestamp')} {number}"
+            at = time_of(record.get("timestamp"))
+            self._id = str(record.get("ordinal", f"{record.get('timestamp')} {number}"))
             if kind == "event_msg" and payload.get("type") in ("task_started", "task_complete"):
                 yield from self._release() if self._is_copying else ()
                 self._is_copying &= not _is_later(as_str(payload.get("turn_id")), self._chat.session)
@@ -75,7 +76,9 @@ class _Rollout:
         chat.session, chat.project = session, as_str(meta.get("cwd"))
         chat.provider = as_str(meta.get("model_provider")) or chat.provider
         chat.forked_from = as_str(meta.get("forked_from_id"))
-        self._is_copying = bool(chat.forked_from)
+        if meta.get("history_base"):
+            chat.forked_at = as_count(meta.get("forked_from_ordinal_exclusive")) or 0
+        self._is_copying = bool(chat.forked_from) and not chat.forked_at
         if subagent := as_dict(meta.get("source")).get("subagent"):
             spawn = as_dict(as_dict(subagent).get("thread_spawn"))
             chat.parent_session = as_str(meta.get("parent_thread_id") or spawn.get("parent_thread_id"))
@@ -122,7 +125,7 @@ class _Rollout:
         self._reply.usage, self._reply = usage, None
 
     def _hold(self, items: list[Json]) -> Said:
-        self._chat.session = self._chat.session or self._id  # the line that names it was torn
+        self._chat.session = self._chat.session or f"{self._at} {self._id}"  # the line that names it was torn
         self._held.append(said := Said(self._chat, self._id, self._last, self._at, items))
         self._last = said.id
         return said

@@ -17,7 +17,8 @@ class Chat(Struct, eq=False):
     title: str = ""  # can be set until the transcript ends
     project: str = ""
     parent_session: str | None = None  # of a subagent; empty if the file does not name it
-    forked_from: str = ""
+    forked_from: str = ""  # a session
+    forked_at: int = 0  # if it goes on from that one's messages whose ids are lower numbers, with no copy
     started: datetime | None = None
 
 

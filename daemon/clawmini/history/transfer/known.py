@@ -6,7 +6,7 @@ file, has the same provider's id or the same words. Each stored row stands for o
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -33,7 +33,7 @@ class Known:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._chats: set[int] = set()
-        self._rows: dict[Hashable, list[Stored]] = defaultdict(list)  # by uid, by evidence and by look
+        self._rows: dict[Hashable, list[Stored]] = defaultdict(list)  # by id, uid, evidence and look
         self._unclaimed: set[int] = set()
         self._answers: set[int] = set()  # the replies that have a call
         self._side_calls: Counter[tuple[int | None, int | None]] = Counter()
@@ -53,7 +53,7 @@ class Known:
             look = _look(role, text, [call["name"] for call in json.loads(calls or "[]")], parent_id)
             at, stamp = datetime.fromisoformat(when[0] or stored_at), Moment(*when) if stamp_on else None
             row = Stored(row_id, chat_id, parent_id, at, look, evidence, stamp)
-            for name in filter(None, (uid, evidence, look)):
+            for name in filter(None, (row_id, uid, evidence, look)):
                 self._rows[name].append(row)
             self._unclaimed.add(row_id)
         query = "SELECT reply_id, side, input_tokens, output_tokens FROM calls WHERE chat_id = ?"
@@ -113,6 +113,14 @@ class Known:
             and (row.parent_id not in self._unclaimed or (at and at >= row.at - _SLACK))  # a later "yes"
         ]
         return min(alike, key=lambda row: (row.chat_id != chat_id, row.parent_id != parent_id), default=None)
+
+    def leading_to(self, uids: Iterable[str]) -> list[Stored]:
+        """Returns the first of these messages that is stored, with its ancestors, oldest first."""
+        row, line = next((self._rows[uid][0] for uid in uids if uid in self._rows), None), []
+        while row:
+            line.append(row)
+            row = self._rows.get(row.parent_id, [None])[0] if (row.parent_id or row.id) < row.id else None
+        return line[::-1]
 
     def has_call(self, reply: Stored) -> bool:
         return reply.id in self._answers
