@@ -16,6 +16,7 @@ COLUMNS = {
     },
     "calls": {
         "cache_write_tokens": int,
+        "stop_reason": str,  # in the provider's word
         "versions": bytes,  # how the request's messages differed from the stored ones; NULL if unknown
     },
 }

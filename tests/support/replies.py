@@ -94,6 +94,8 @@ def responses(reply, stream):
     usage["input_tokens_details"]["cache_write_tokens"] = reply.cache_writes
     head = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": reply.model}
     whole = head | {"status": "completed", "output": output, "usage": usage, "error": None}
+    if reply.stop == "max_output_tokens":
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": reply.stop}}
     if not stream:
         return whole
     events = [{"type": "response.created", "response": head | {"status": "in_progress", "output": []}}]

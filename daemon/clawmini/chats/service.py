@@ -6,9 +6,10 @@ Turns in one chat run in order, and different chats run side by side.
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from clawmini.chats.assembly import Setup
@@ -20,6 +21,7 @@ from clawmini.history import chats, messages, reminders
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row
 from clawmini.history.reminders import Reminder
+from clawmini.history.store import Store
 from clawmini.names import check_chat_name, check_text
 from clawmini.settings.keys import key_for
 from clawmini.settings.live import LiveSettings
@@ -28,6 +30,8 @@ from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF
 from clawmini.times import iso
 from clawmini.workspace import Workspace
+
+RETRY = "retry"  # the kind of a submission that stores nothing, and takes up the chat's unfinished turn
 
 
 @dataclass(eq=False)
@@ -46,12 +50,30 @@ class Submission:
     retry_seconds: float = 0  # how long a passing failure is retried, beyond the usual tries
     stored: bool = False
     given_up: bool = False
+    stopped: bool = False  # by the user, while its sender may still wait
+    kept: asyncio.Event = field(default_factory=asyncio.Event)  # it is stored, or waits in the database
+    turn: Turn | None = None
+    notices: list[str] = field(default_factory=list)
 
 
-def _park(submission: Submission, at: datetime, db: Connection) -> None:
+class Progress(NamedTuple):
+    """What is known of a chat, and is not in its rows."""
+
+    is_busy: bool
+    text: str  # of the reply that is streaming
+    notices: list[str]
+    failure: dict[int, str]  # why the last turn failed, by its last message
+
+
+async def _park(store: Store, submission: Submission, at: datetime) -> None:
     """Keeps a message where a kill spares it, since its row must come after the reply under way."""
-    parked = reminders.add(db, Reminder("message", submission.chat, iso(at), submission.text))
-    submission.claim = lambda db: reminders.take(db, parked.id)
+
+    def add(db: Connection) -> None:
+        parked = reminders.add(db, Reminder("message", submission.chat, iso(at), submission.text))
+        submission.claim = lambda db: reminders.take(db, parked.id)
+
+    await store.write(add)
+    submission.kept.set()
 
 
 class ChatService:
@@ -60,20 +82,41 @@ class ChatService:
         self._workspace, self._settings, self._backend = workspace, settings, backend
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._turns: dict[Submission, asyncio.Task[Outcome | None]] = {}
+        self._failures: dict[str, dict[int, str]] = {}
         self._toolless: set[tuple[str, str]] = set()
 
     async def say(self, submission: Submission) -> Outcome | None:
         """Stores a message and gets its reply. Cancelling stops the call, but the message is kept."""
         check_chat_name(submission.chat)
-        check_text(submission.text)
+        if submission.kind != RETRY:
+            check_text(submission.text)
         at, zone = submission.at or self._backend.clock(), zone_for(self._settings.current().timezone)
         turn = self._turns[submission] = asyncio.create_task(self._take_turn(submission, at, zone))
         turn.add_done_callback(lambda _: self._forget(submission))
         try:
             return await asyncio.shield(turn)
         except asyncio.CancelledError:
+            if turn.cancelled() and submission.stopped:
+                raise ClawminiError("the reply was stopped") from None
             self._give_up(submission)
             raise
+
+    def stop(self, chat: str) -> None:
+        """Stops a chat's reply. The messages that wait for it are stored, and get none."""
+        for submission in self._turns:
+            if submission.chat == chat and (submission.stored or submission.kind == "message"):
+                submission.stopped = True
+                self._give_up(submission)
+
+    def busy(self) -> list[str]:
+        """Returns the chats that have a turn under way."""
+        return list(dict.fromkeys(submission.chat for submission in self._turns))
+
+    def progress(self, chat: str) -> Progress:
+        own = [submission for submission in self._turns if submission.chat == chat]
+        text = "".join(one.turn.streamed for one in own if one.turn)
+        notices = [notice for one in own for notice in one.notices]
+        return Progress(bool(own), text, notices, self._failures.get(chat, {}))
 
     async def close(self) -> None:
         for submission in list(self._turns):
@@ -96,7 +139,7 @@ class ChatService:
         parking = None
         if lock.locked() and submission.kind == "message" and not submission.at:
             # Waiting for this first would let a later message take its place in the queue.
-            parking = asyncio.create_task(store.write(partial(_park, submission, at)))
+            parking = asyncio.create_task(_park(store, submission, at))
         async with lock:
             if parking:
                 await parking
@@ -104,6 +147,8 @@ class ChatService:
             if stored is None or submission.given_up:
                 return None
             submission.stored = True
+            submission.kept.set()
+            self._failures.pop(submission.chat, None)
             try:
                 return await self._answer(submission, *stored, zone)
             except ClawminiError as failure:
@@ -122,10 +167,17 @@ class ChatService:
             submission.depth,
             zone,
             setup.style != OFF,
-            is_subagent=submission.kind == "task",
+            is_subagent=opening.kind == "task",
         )
         keeps_trying = partial(self._keeps_trying, submission, time.monotonic() + submission.retry_seconds)
-        turn = Turn(self._backend, chat_id, opening, setup, key, toolbox, submission.tell, keeps_trying)
+
+        def tell(kind: str, text: str) -> None:
+            submission.notices += [text] * (kind == "notice")
+            submission.tell(kind, text)
+
+        turn = submission.turn = Turn(
+            self._backend, chat_id, opening, setup, key, toolbox, tell, keeps_trying
+        )
         outcome = await turn.run(settings.context_tokens)
         if setup.tools and not turn.setup.tools:
             self._toolless.add(model)
@@ -146,6 +198,7 @@ class ChatService:
         db: Connection,
     ) -> None:
         last_id = messages.last_id(db, chat_id)
+        self._failures[submission.chat] = {last_id or 0: str(failure)}
         if (
             submission.kind == "job" and last_id == opening.id
         ):  # it comes again, and must not pile up meanwhile
@@ -158,6 +211,10 @@ class ChatService:
     def _store(
         self, db: Connection, submission: Submission, at: datetime, zone: Zone
     ) -> tuple[int, Row] | None:
+        if submission.kind == RETRY:
+            chat_id = chats.require(db, submission.chat)
+            opening = messages.reopen(db, chat_id)
+            return (chat_id, opening) if opening else None
         if not submission.claim(db):
             return None
         chat_id, now = chats.named(db, submission.chat), iso(self._backend.clock())

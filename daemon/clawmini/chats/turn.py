@@ -16,7 +16,7 @@ from clawmini.errors import ClawminiError
 from clawmini.formats import DEFAULT
 from clawmini.formats.base import Format
 from clawmini.formats.message import Message, Part
-from clawmini.formats.reply import Reply, Response
+from clawmini.formats.reply import OUT_OF_TOKENS, Reply, Response
 from clawmini.formats.spans import dumps
 from clawmini.history import calls, messages
 from clawmini.history.database import Connection
@@ -33,7 +33,6 @@ Tell = Callable[[str, str], None]  # "text" or "notice", and what to show
 READ_TIMEOUT = 900.0  # seconds; a model can think for ten minutes without a word
 SLOW_SECONDS = 30.0
 QUIET_REPLY = "HEARTBEAT_OK"
-_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 
 
 class Outcome(NamedTuple):
@@ -74,7 +73,7 @@ class _StreamPrinter:
     """Shows a reply's text as it comes, without a stamp that the model copied."""
 
     def __init__(self, wire: Format, reply: Reply, style: str, tell: Tell) -> None:
-        self.shown = False
+        self.shown = ""
         self._wire, self._reply, self._stripper, self._tell = wire, reply, StampStripper(style), tell
 
     async def whole(self, incoming: Incoming, body: bytes) -> None:
@@ -93,7 +92,7 @@ class _StreamPrinter:
 
     def _show(self, text: str) -> None:
         if text:
-            self.shown = True
+            self.shown += text
             self._tell("text", text)
 
 
@@ -116,9 +115,15 @@ class Turn:
         self._items: list[Item] = []
         self._cut_at: int | None = None  # the last message left out, until a reply shows that it helped
         self._rounds = 0
+        self._printer: _StreamPrinter | None = None
         self._keeps_trying = keeps_trying  # beyond the usual number of retries
         self._row_ids = [opening.id]
         self._may_be_quiet = opening.kind == "job"  # while the model has said nothing and changed nothing
+
+    @property
+    def streamed(self) -> str:
+        """The text so far of a reply that is not stored yet."""
+        return self._printer.shown if self._printer else ""
 
     async def run(self, context_tokens: int | None) -> Outcome:
         for self._rounds in range(ROUNDS + 1):
@@ -143,7 +148,7 @@ class Turn:
         while True:
             response, reply, shown = await self._call()
             if not response.error:
-                if response.reply.stop in _OUT_OF_TOKENS:
+                if response.reply.stop in OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
                 if response.reply.stop in ("refusal", "content_filter"):
                     raise await self._refused(f"{self.setup.provider.name} declined to answer")
@@ -178,7 +183,7 @@ class Turn:
         outgoing = Outgoing(
             provider, "POST", wire.path, headers.items(), call.body, READ_TIMEOUT, streams=True
         )
-        printer = _StreamPrinter(wire, reply, self.setup.style, self._tell)
+        printer = self._printer = _StreamPrinter(wire, reply, self.setup.style, self._tell)
         waiting = f"still waiting for {provider.name}; Ctrl-C stops"
         slow = asyncio.get_running_loop().call_later(
             SLOW_SECONDS, lambda: printer.shown or self._tell("notice", waiting)
@@ -193,7 +198,7 @@ class Turn:
         finally:
             slow.cancel()
             printer.flush()
-        return response, message, printer.shown
+        return response, message, bool(printer.shown)
 
     def _prepare(self, db: Connection) -> Call:
         if not self._items or not messages.text_of(db, self._items[-1].row.id):
@@ -204,6 +209,7 @@ class Turn:
 
     def _record(self, db: Connection, call: Call, response: Response) -> Message:
         """Stores the reply together with its marks, so that no reader sees it without them."""
+        self._printer = None
         for row, reply in self._core.record(call, response, self._now()):
             if self._cut_at:
                 messages.mark(db, [self._cut_at], "cut")

@@ -113,6 +113,11 @@ class Storer(Struct):
             moment, stamp_on = self._decide(index, message, earlier)
             said = (at for at in reversed(range(index)) if request.entries[at].role != "system")
             found_by = chain_after(request, next(said, None))
+        elif entry.role == "user" and message.results:  # a row of their own makes them searchable
+            results, parent_id = Message("tool", list(message.results)), parent.id if parent else None
+            parent = messages.add(
+                self.db, self.place.chat_id, results, now, parent_id=parent_id, call_id=self.call_id
+            )
         # A signed reply that a crash kept from being stored was still made with its call's style.
         lost = calls.answering(self.db, parent.id) if entry.signed and parent else None
         row = messages.add(

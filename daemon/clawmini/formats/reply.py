@@ -9,6 +9,7 @@ from msgspec import Struct
 from clawmini.formats.message import Json, as_dict, as_str
 from clawmini.formats.spans import loads
 
+OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "model_context_window_exceeded")
 _CARRIAGE_RETURN = re.compile(rb"\r\n|\r(?!\Z)")
 
 

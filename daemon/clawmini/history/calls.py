@@ -80,13 +80,13 @@ def end(db: Connection, call_id: int, response: Response, reply_id: int | None) 
     reply, error = response.reply, response.error
     update = """
         UPDATE calls SET outcome = ?, status = ?, first_token_ms = ?, duration_ms = ?, response_id = ?,
-            reply_id = ?, error = ?, input_tokens = ?, cached_tokens = ?, cache_write_tokens = ?,
-            output_tokens = ?
+            reply_id = ?, error = ?, stop_reason = ?, input_tokens = ?, cached_tokens = ?,
+            cache_write_tokens = ?, output_tokens = ?
         WHERE id = ?
     """
     values = (response.outcome, response.status, response.first_token_ms, response.duration_ms)
     texts = (storable(reply.response_id or "") or None, reply_id, error and storable(error))
-    db.execute(update, (*values, *texts, *astuple(reply.usage), call_id))
+    db.execute(update, (*values, *texts, reply.stop and storable(reply.stop), *astuple(reply.usage), call_id))
 
 
 def interrupt_running(db: Connection) -> None:
@@ -143,6 +143,21 @@ def answering(db: Connection, message_id: int) -> Record | None:
         chat_id = (SELECT chat_id FROM messages WHERE id = ?1) AND last_id = ?1 AND outcome != 'failed'
     """
     return _newest(db, condition, message_id)
+
+
+def endings(db: Connection, chat_id: int, message_ids: list[int]) -> dict[int, Record]:
+    """Returns the last call that ended at each of these messages: with it as the reply, or with none."""
+    query = """
+        SELECT last_id, reply_id, provider, outcome, status, error, stop_reason FROM visible_calls
+        WHERE chat_id = ?1 AND NOT side AND (last_id BETWEEN ?2 AND ?3 OR reply_id BETWEEN ?2 AND ?3)
+        ORDER BY id
+    """
+    found: dict[int, Record] = {}
+    for call in db.execute(query, (chat_id, min(message_ids, default=0), max(message_ids, default=0))):
+        if (before := found.get(call["last_id"])) and before["reply_id"] is None:
+            del found[call["last_id"]]
+        found[call["reply_id"] or call["last_id"]] = call
+    return found
 
 
 def retried(db: Connection, request_digest: bytes, since: str, until: str) -> Record | None:

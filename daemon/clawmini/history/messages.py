@@ -263,3 +263,33 @@ def last_stamp_before(db: Connection, row_id: int) -> Moment | None:
 
 def mark(db: Connection, ids: Iterable[int], why: str) -> None:
     db.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(row_id, why) for row_id in ids])
+
+
+def marks_of(db: Connection, ids: list[int]) -> dict[int, list[str]]:
+    query = """
+        SELECT message_id, group_concat(mark) FROM marks
+        WHERE message_id IN (SELECT value FROM json_each(?)) GROUP BY message_id
+    """
+    return {row_id: marks.split(",") for row_id, marks in db.execute(query, (json.dumps(ids),))}
+
+
+def unanswered(db: Connection, chat_id: int) -> int | None:
+    """Returns the message that opened an own chat's last turn, unless a whole reply has ended that turn."""
+    query = """
+        SELECT id, role FROM visible_messages WHERE chat_id = ?
+            AND ('user' IN (role, display_role) OR role = 'assistant' AND NOT partial AND tool_calls IS NULL)
+        ORDER BY id DESC LIMIT 1
+    """
+    last = db.execute(query, (chat_id,)).fetchone()
+    return last["id"] if last and last["role"] != "assistant" else None
+
+
+def reopen(db: Connection, chat_id: int) -> Row | None:
+    """Puts an unfinished turn back into requests, less the replies that broke off. Returns its opening."""
+    opening = unanswered(db, chat_id)
+    if opening is None:
+        return None
+    turn = "SELECT id FROM messages WHERE chat_id = ? AND id >= ?"
+    db.execute(f"DELETE FROM marks WHERE mark != 'cut' AND message_id IN ({turn})", (chat_id, opening))
+    mark(db, [row[0] for row in db.execute(f"{turn} AND partial", (chat_id, opening))], "unanswered")
+    return rows(db, [opening])[0]

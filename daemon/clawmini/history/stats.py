@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from clawmini.history.calls import UNSEEN
 from clawmini.history.chats import OWN_CLIENT, among
-from clawmini.history.database import Connection, Record
+from clawmini.history.database import Connection
 from clawmini.history.prices import Prices, Rates
 
 EXPIRED = "the cache expired"
@@ -183,11 +183,3 @@ def misses_by_reason(found: list[Call]) -> list[dict[str, Any]]:
         for reason, group in groups.items()
     ]
     return sorted(rows, key=lambda row: (row["cost"] or 0, row["missed_tokens"] or 0), reverse=True)
-
-
-def recent_calls(db: Connection, chat_id: int, limit: int) -> list[Record]:
-    query = """
-        SELECT id, started_at, model, outcome, error, input_tokens, cached_tokens, cache_break
-        FROM visible_calls WHERE chat_id = ? AND NOT side ORDER BY id DESC LIMIT ?
-    """
-    return db.execute(query, (chat_id, limit)).fetchall()[::-1]

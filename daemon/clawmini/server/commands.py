@@ -1,13 +1,14 @@
 """Handles the commands that the CLI and the page send to the daemon."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
-from clawmini.chats.service import ChatService, Submission
+from clawmini.chats.service import RETRY, ChatService, Submission
 from clawmini.chats.tools import reminder_time, spell_out
 from clawmini.chats.turn import Backend, Tell
 from clawmini.errors import ClawminiError
@@ -22,6 +23,8 @@ from clawmini.settings.live import LiveSettings
 from clawmini.settings.zones import zone_for
 from clawmini.times import iso
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -29,6 +32,10 @@ class _Send(msgspec.Struct):
     text: str
     chat: str = DEFAULT_CHAT
     model: str | None = None
+
+
+class _Chat(msgspec.Struct):
+    chat: str
 
 
 class _Remind(msgspec.Struct):
@@ -46,13 +53,54 @@ class Commands:
         self, settings: LiveSettings, backend: Backend, service: ChatService, runner: Runner
     ) -> None:
         self._settings, self._backend, self._service, self._runner = settings, backend, service, runner
+        self._detached: set[asyncio.Task[object]] = set()
 
     def routes(self) -> dict[tuple[str, str], Handler]:
         return {
             ("POST", "-/send"): self._send,
+            ("POST", "-/submit"): self._submit,
+            ("POST", "-/retry"): self._retry,
+            ("POST", "-/stop"): self._stop,
             ("POST", "-/remind"): self._remind,
             ("POST", "-/run"): self._run,
         }
+
+    async def close(self, seconds: float) -> None:
+        """Gives the turns that no request waits for some time to finish."""
+        if self._detached:
+            await asyncio.wait(self._detached, timeout=seconds)
+
+    async def _submit(self, request: web.BaseRequest) -> web.StreamResponse:
+        asked = await _read(request, _Send)
+        return await self._detach(Submission(asked.chat, asked.text, model=asked.model))
+
+    async def _retry(self, request: web.BaseRequest) -> web.StreamResponse:
+        asked = await _read(request, _Chat)
+        if asked.chat in self._service.busy():
+            return json_response({})
+        return await self._detach(Submission(asked.chat, "", RETRY))
+
+    async def _stop(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._service.stop((await _read(request, _Chat)).chat)
+        return json_response({})
+
+    async def _detach(self, submission: Submission) -> web.StreamResponse:
+        """Answers once a message is on the disk. Its turn goes on, whether or not the sender stays."""
+
+        def forget(task: asyncio.Task[object]) -> None:
+            self._detached.discard(task)
+            submission.kept.set()
+            if not task.cancelled() and not isinstance(error := task.exception(), ClawminiError | None):
+                log.error("a turn failed", exc_info=error)
+
+        turn = asyncio.create_task(self._service.say(submission))
+        self._detached.add(turn)
+        turn.add_done_callback(forget)
+        await submission.kept.wait()
+        if turn.done() and not submission.stored:
+            turn.result()
+        await self._backend.store.sync()
+        return json_response({})
 
     async def _send(self, request: web.BaseRequest) -> web.StreamResponse:
         asked = await _read(request, _Send)

@@ -80,6 +80,7 @@ class CallLine(_Line, tag="call", kw_only=True):
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     output_tokens: Count | None = None
+    stop_reason: str | None = None
     cache_break: str | None = None
     response_id: str | None = None
     last_id: Id | None = None

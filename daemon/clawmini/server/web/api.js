@@ -1,27 +1,42 @@
-// Addresses are relative, so each carries the token that the page was opened with.
+// Talks to the daemon. Addresses are relative, so each carries the token that the page was opened with.
 
-async function checked(response) {
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
-}
+export const NO_DAEMON = "The daemon does not answer. Start it with: clawmini up";
 
-export async function get(name, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null);
-  return (await checked(await fetch(`-/${name}?${new URLSearchParams(given)}`))).json();
-}
-
-// Yields each {text} and {notice} of the reply.
-export async function* send(chat, text, signal) {
-  const response = await checked(await fetch("-/send", { method: "POST", body: JSON.stringify({ chat, text }), signal }));
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-    const lines = (rest + chunk.value).split("\n");
-    rest = lines.pop();
-    for (const event of lines.map((line) => JSON.parse(line))) {
-      if ("done" in event) return;
-      if (event.error) throw new Error(event.error);
-      yield event;
-    }
+async function call(address, options) {
+  let response, answer;
+  try {
+    response = await fetch(address, options);
+    answer = await response.json();
+  } catch {
+    throw new Error(NO_DAEMON);
   }
-  throw new Error("the daemon stopped before it had answered");
+  if (!response.ok) throw new Error(answer.error.message);
+  return answer;
+}
+
+export const encode = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
+export const get = (name, query = {}) => call(`-/${name}?${encode(query)}`);
+export const post = (name, body) => call(`-/${name}`, { method: "POST", body: JSON.stringify(body) });
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
+
+// Wraps a reload so that one runs at a time, and any number of requests meanwhile make one more.
+// A reload that fails is tried again until it works.
+export function serial(reload) {
+  let isRunning = false, isWanted = false;
+  return async () => {
+    isWanted = true;
+    if (isRunning) return;
+    for (isRunning = true; isWanted; ) {
+      isWanted = false;
+      try {
+        await reload();
+      } catch (error) {
+        if (error.constructor !== Error) reportError(error); // a fault of the page's own
+        dispatchEvent(new CustomEvent("trouble", { detail: error.message }));
+        await pause(1000);
+        isWanted = true;
+      }
+    }
+    isRunning = false;
+  };
 }
