@@ -175,6 +175,13 @@ class _Reader:
     def read(self, words: str) -> datetime:
         if words == "now":
             return self._now
+        # The most common forms come first: compiling the patterns for the others takes milliseconds.
+        if words in _DAYS:
+            return self._resolve(_Days(self._today + timedelta(_DAYS[words])))
+        if len(words) == 10 and words[4] == words[7] == "-":
+            return self._resolve(_Days(date.fromisoformat(words)))
+        if ":" in words and parse_clock_time(words):
+            return self._resolve(_Days(self._today, repeats=1), words)
         if shift := self._shift(words):
             day, seconds = shift
             start = self._now if day == self._today else datetime.combine(day, self._local.time(), self._zone)
@@ -216,17 +223,23 @@ class _Reader:
         days = self._days(words) if words else _Days(self._today, repeats=1)
         if (days.after and (clock or part)) or (named and not clock) or not (words or clock or part):
             raise ValueError
+        return self._resolve(days, clock and (clock[1] or clock[2]), part, named and named[1])
+
+    def _resolve(
+        self, days: _Days, clock: str | None = None, part: _Part | None = None, zone: str | None = None
+    ) -> datetime:
+        """Returns the instant that some days, a time of day, a part of the day and a zone name together."""
         if days.repeats == 1:  # the night can be yesterday's, and another zone can be in another day
             starts = [days.first + timedelta(step) for step in range(-2, 3)]
         else:
             starts = [days.first, days.first + timedelta(self._sign * days.repeats)]
         midnights = [datetime.combine(day, time()) for day in dict.fromkeys(starts)]
         if clock:
-            since_midnight = self._clock(clock[1] or clock[2], part, has_day=bool(words))
-            return self._instant([day + since_midnight for day in midnights], named and named[1])
-        part = part or _Part(0, 9, 24 * (days.after - days.first).days if days.after else 24)
-        if self._ahead and days.first == self._today and days.repeats == 7 and not found:
+            since_midnight = self._clock(clock, part, has_day=days.repeats != 1)
+            return self._instant([day + since_midnight for day in midnights], zone)
+        if self._ahead and days.first == self._today and days.repeats == 7 and not part:
             del midnights[0]  # "monday", said on a Monday
+        part = part or _Part(0, 9, 24 * (days.after - days.first).days if days.after else 24)
         hour = part.usual if self._ahead else part.start
         chosen = self._nearest(
             [(day + timedelta(hours=hour)).replace(tzinfo=self._zone) for day in midnights]
