@@ -2,6 +2,9 @@
 
 import json
 import os
+import random
+import re
+import urllib.request
 from datetime import timedelta
 from itertools import pairwise
 
@@ -11,7 +14,7 @@ import pytest
 
 from tests.support.client import Client, assistant, system, user
 from tests.support.replies import say
-from tests.support.world import FORMATS
+from tests.support.world import FORMATS, NEW_YORK, local
 
 pytestmark = pytest.mark.xdist_group("llama")
 
@@ -133,3 +136,33 @@ def test_an_agents_conversation_keeps_its_cache_across_midnight(world, llama, sc
     print(again)
     assert again.pop("through clawmini") == 0
     assert min(again.values()) > 100
+
+
+def ask_llama(llama, path, body):
+    with urllib.request.urlopen(f"{llama}/{path}", json.dumps(body).encode()) as response:
+        return json.load(response)
+
+
+@pytest.mark.timeout(3600)
+def test_a_six_hour_tool_loop_knows_the_time_and_keeps_its_cache(world, llama, scale):
+    steps, start = scale(5, 20), world.at("2026-03-30 21:00").now
+    # Short and long steps mixed, with one just before midnight and one just after.
+    minutes = sorted({2, 179, 181, 360, *random.Random(1).sample(range(3, 360), steps - 4)})
+    client = Client(world, max_tokens=1)
+    client.history, counts, ages = [system("You help with code.")], [], []
+    for step, minute in enumerate([0, *minutes]):
+        world.now = start + timedelta(minutes=minute)
+        world.provider.will(say(f"Testing file {step}.", calls=[("test", {"file": step})]))
+        client.say(client.tool_result(f"{step} passed") if step else "Fix the failing tests.")
+        sent = world.provider.last.json  # the mock makes the calls, which this model cannot
+        usage = ask_llama(llama, "v1/chat/completions", sent)["usage"]
+        prompt = ask_llama(llama, "apply-template", sent)["prompt"]
+        counts.append((usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]))
+        stamps = re.findall(r"\[(\d{4}-\d\d-\d\d \d\d:\d\d) EDT\]", prompt)
+        ages.append(world.now - local(stamps[-1]))
+        assert stamps[-1].startswith(f"{world.now.astimezone(NEW_YORK):%F}")
+    bare = ask_llama(llama, "apply-template", {"messages": client.history[:-1]})["prompt"]
+    added = counts[-1][0] - len(ask_llama(llama, "tokenize", {"content": bare})["tokens"])
+    print(f"\n{len(stamps)} stamps add {added} of {counts[-1][0]} tokens; the oldest was {max(ages)} old")
+    assert timedelta() < max(ages) < timedelta(minutes=5)
+    assert prefilled_again(counts) == [0] * len(minutes)
