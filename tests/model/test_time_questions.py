@@ -177,5 +177,5 @@ def test_a_small_model_answers_best_with_words(world, llama, scale):
     for row in [*kinds, "copied"]:
         print(f"| {row} | {' | '.join(str(score[row]) for score in scores.values())} |")
     simple = {style: sum(score[kind] for kind in SIMPLE) for style, score in scores.items()}
-    assert simple["words"] > count * len(SIMPLE) / 2
+    assert scores["words"]["year"] == count
     assert simple["words"] > simple["weekday"]
