@@ -38,6 +38,15 @@ def test_a_host_that_no_provider_has_gets_one_and_is_reached(user, settings, pat
     assert user.said() == ["hi"]
 
 
+@pytest.mark.parametrize("text", ['{\n  # "mine", }\n  "model": "echo"\n}', '{"Providers": {}}'])
+def test_a_provider_is_added_to_settings_however_they_are_written(user, settings, text):
+    settings.write_text(json.dumps(claude_at("https://b.example")))
+    (user.folder / "settings.json").write_text(text)
+    user.cli("connect", "claude")
+    assert list(user.objects("status")[0]["settings"]["providers"]) == ["b-example"]
+    assert (user.folder / "settings.json").read_text().count("#") == text.count("#")
+
+
 def test_connect_shows_its_changes_and_no_secret(user, settings):
     done = user.cli("connect", "claude")
     assert done.stdout.splitlines() == [

@@ -146,9 +146,10 @@ def _with_providers(path: str, providers: list[Provider]) -> str:
     from clawmini.settings.parse import parse_settings
 
     text = read_text(path) or ""
+    section = next((key for key in files.parse(path, text) if key.lower() == "providers"), "providers")
     for provider in providers:
-        text = files.put(path, text, ("providers", provider.name, "api"), provider.api)
-        text = files.put(path, text, ("providers", provider.name, "baseUrl"), provider.base_url)
+        text = files.put(path, text, (section, provider.name, "api"), provider.api)
+        text = files.put(path, text, (section, provider.name, "baseUrl"), provider.base_url)
     parse_settings(text.encode())
     return text
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from clawmini.connect import jsonc
+from clawmini import jsonc
 from clawmini.errors import ClawminiError
 
 Keys = Sequence[str | int]  # the way to a value in a file

@@ -7,18 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_settings import InitSettingsSource, JsonConfigSettingsSource, PydanticBaseSettingsSource
 
-from clawmini import limits
+from clawmini import jsonc, limits
 from clawmini.errors import ClawminiError
 from clawmini.settings.model import SettingsFile
 from clawmini.settings.snapshot import read_source
 from clawmini.settings.values import Settings
 
 COMMENT_KEY = r"^(_+[Cc]omment|\$comment|//|#)"
-
-# Strings are matched first, so that nothing inside one is taken for a comment or a comma.
-_STRING = r'(?P<string>"(?:\\.|[^"\\\n])*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 
 
 class _FileSource(JsonConfigSettingsSource):
@@ -61,8 +56,7 @@ def _decode(content: bytes) -> dict[str, Any]:
     if len(content) > limits.SETTINGS_BYTES:
         raise ClawminiError("the file is larger than the limit of 1 MiB")
     try:
-        text = content.decode(json.detect_encoding(content))
-        text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+        text = jsonc.stripped(content.decode(json.detect_encoding(content)))
         if not text.strip():
             raise ClawminiError("the file is empty; write {} for the defaults")
         values = json.loads(text, object_pairs_hook=_object)
@@ -75,11 +69,6 @@ def _decode(content: bytes) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ClawminiError("the file must hold an object, in { }")
     return values
-
-
-def _blank(found: re.Match[str]) -> str:
-    """Replaces anything but a string with spaces, so that an error keeps its line and column."""
-    return found["string"] or re.sub(".", " ", found[0])
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _STRING = r'(?P<string>"(?:\\.|[^"\\\n])*+"?)'
-_COMMENT = r"//[^\r\n]*|/\*.*?\*/"
+_COMMENT = r"(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)"
 _GAP = re.compile(r"[\s:,]*")
 _REST_OF_LINE = re.compile(rf"(?:[ \t]|{_COMMENT})*+(?=\r?\n)", re.DOTALL)
 
@@ -27,12 +27,13 @@ def _without_comments(text: str) -> str:
     return _blanked(rf"\A\ufeff|{_COMMENT}", text)
 
 
-def _plain(text: str) -> str:
+def stripped(text: str) -> str:
+    """Blanks comments and trailing commas, so that an error keeps its line and column."""
     return _blanked(r",(?=\s*[}\]])", _without_comments(text))
 
 
 def loads(text: str) -> Any:
-    plain = _plain(text)
+    plain = stripped(text)
     return json.loads(plain) if plain.strip() else {}
 
 
@@ -62,9 +63,9 @@ def _descend(plain: str, keys: Sequence[str]) -> tuple[int, int]:
 def insert(text: str, keys: Sequence[str], value: object) -> str:
     """Adds a value, and any objects on the way to it, as the first member and in the file's own layout."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    if not _plain(text).strip():
+    if not stripped(text).strip():
         text += f"{newline * bool(text.strip())}{{}}{newline}"
-    plain = _plain(text)
+    plain = stripped(text)
     brace, depth = _descend(plain, keys[:-1])
     nested: Any = value
     for key in reversed(keys[depth:]):
@@ -83,7 +84,7 @@ def insert(text: str, keys: Sequence[str], value: object) -> str:
 
 def remove(text: str, keys: Sequence[str]) -> str:
     """Removes a member with its comma. An object that has a comment in it stays."""
-    plain, with_commas = _plain(text), _without_comments(text)
+    plain, with_commas = stripped(text), _without_comments(text)
     start, _, end = _members(plain, _descend(plain, keys[:-1])[0])[keys[-1]]
     if text[start:end] != with_commas[start:end]:
         return text
