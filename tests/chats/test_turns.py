@@ -240,7 +240,7 @@ def test_a_refused_message_is_left_out_and_so_is_an_earlier_one_that_was_the_cau
 )
 def test_bad_input_is_refused_before_the_daemon_starts(idle, words, cause):
     assert cause in idle.fails("send", *words)
-    assert idle.presence is None
+    assert idle.pidfile is None
 
 
 def test_text_from_stdin_is_stored_as_it_came(world):

@@ -30,7 +30,7 @@ def test_up_status_and_down_agree_and_the_url_is_kept(idle):
     assert url == f"{idle.url('openai')}\n"
     assert "serves" in idle.fails("serve")
     (status,) = idle.objects("status")
-    assert (status["workspace"], status["daemon"]["pid"]) == (str(idle.folder), idle.presence.pid)
+    assert (status["workspace"], status["daemon"]["pid"]) == (str(idle.folder), idle.pidfile.pid)
     assert (status["settings"]["model"], status["sample"][-7:]) == ("openai-chat/m", "] hello")
     assert status["database_bytes"] > 0
     idle.cli("down")
@@ -65,9 +65,9 @@ def test_a_command_replaces_an_older_daemon_and_leaves_a_newer_one(idle, tmp_pat
         shutil.copytree(resources.data_folder(name), other / name, dirs_exist_ok=True)
     (other / "__init__.py").write_text(f'__version__ = "{version}"')
     idle.cli("up", env=os.environ | {"PYTHONPATH": str(other.parent)})
-    before = idle.presence
+    before = idle.pidfile
     idle.cli("send", "hi", status=version == "999.0")
-    assert (idle.presence == before) == (version == "999.0")
+    assert (idle.pidfile == before) == (version == "999.0")
 
 
 def test_the_workspace_is_the_nearest_one_or_else_made_in_the_home_folder(tmp_path):

@@ -103,13 +103,13 @@ def test_the_commands_exit_status_is_kept(idle):
 def test_a_daemon_that_dies_comes_back_and_one_that_is_stopped_does_not(idle):
     with idle.spawn("run", "--provider", "echo", "sh", "-c", "echo ready; cat", stdin=subprocess.PIPE) as run:
         assert run.stdout.readline() == "ready\n"
-        first = idle.presence
+        first = idle.pidfile
         os.kill(first.pid, signal.SIGKILL)
-        until(lambda: (now := idle.presence) and now.pid != first.pid and now.port == first.port)
+        until(lambda: (now := idle.pidfile) and now.pid != first.pid and now.port == first.port)
         idle.cli("down")
         assert not pidfile.has_crashed(idle.workspace)
         run.communicate()
-    assert (run.returncode, idle.presence) == (0, None)
+    assert (run.returncode, idle.pidfile) == (0, None)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -69,7 +69,7 @@ def test_days_are_the_workspaces_and_commands_read_while_the_daemon_is_down(worl
     ]
     assert 'no chat named "day30" (did you mean "day-30"?)' in world.fails("history", "--chat", "day30")
     assert "cannot read 'soon'" in world.fails("history", "--since", "soon")
-    assert world.presence is None
+    assert world.pidfile is None
 
 
 def test_follow_prints_what_arrives(world):

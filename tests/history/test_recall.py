@@ -67,7 +67,7 @@ def test_the_official_client_finds_lists_and_reads_what_was_said_yesterday(world
     assert (ids(read), "go on with id 1 and offset 5000" in read) == ([1, 2, 5, 6], True)
     assert (ids(rest), "go on" in rest) == ([1], False)
     assert "(later replaced)" in slip
-    assert (world.bytes_on_disk("history.db"), world.presence) == (before, None)
+    assert (world.bytes_on_disk("history.db"), world.pidfile) == (before, None)
 
 
 def test_bad_arguments_are_errors_that_name_the_cause(idle):

@@ -51,11 +51,11 @@ def test_no_key_token_or_logged_message_text_after_a_full_run_and_all_files_are_
         f"GET /{idle.token}/ confidential HTTP/9",
         f"GET /{idle.token}/ HTTP/1.1\r\nBad {KEY}\x00: x",
     ):
-        with socket.create_connection(("127.0.0.1", idle.presence.port)) as connection:
+        with socket.create_connection(("127.0.0.1", idle.pidfile.port)) as connection:
             connection.sendall(f"{junk}\r\n\r\n".encode())
             connection.recv(1000)
     assert [
-        c.laddr.ip for c in psutil.Process(idle.presence.pid).net_connections() if c.status == "LISTEN"
+        c.laddr.ip for c in psutil.Process(idle.pidfile.pid).net_connections() if c.status == "LISTEN"
     ] == ["127.0.0.1"]
     shown += [idle.cli(*command.split()) for command in ("export", "status", "status --json", "jobs", "logs")]
     everything = idle.bytes_on_disk().decode("latin-1") + "".join(done.stdout + done.stderr for done in shown)
@@ -97,7 +97,7 @@ def test_a_cloned_workspace_starts_nothing_until_the_user_says_so(new_world, tmp
             *command
         )
     ours.cli("history")
-    assert ours.presence is None
+    assert ours.pidfile is None
     ours.cli("up")
     ours.cli("down")
     ours.cli("send", "hi")

@@ -74,7 +74,7 @@ def test_with_no_good_settings_ever_the_daemon_refuses_to_start(idle):
     assert 'timezone: unknown zone "America/New_Yrok" (did you mean "America/New_York"?)' in idle.fails(
         "send", "hi"
     )
-    assert idle.presence is None
+    assert idle.pidfile is None
 
 
 def test_keys_and_values_are_taken_as_people_type_them():
@@ -300,7 +300,7 @@ def move_port(world, file):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     file.write_text(json.dumps(world.settings | {"port": port}))
-    until(lambda: world.presence.port == port)
+    until(lambda: world.pidfile.port == port)
 
 
 def test_the_watcher_applies_an_edit_without_a_request(world):

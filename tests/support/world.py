@@ -126,20 +126,20 @@ class World:
         asyncio.run_coroutine_threadsafe(self.daemon.refresh(), self.loop).result(30)
 
     @property
-    def presence(self):
+    def pidfile(self):
         return pidfile.find(self.workspace)
 
     def kill(self):
-        if found := self.presence:
+        if found := self.pidfile:
             os.kill(found.pid, signal.SIGKILL)
-            until(lambda: not self.presence)
+            until(lambda: not self.pidfile)
 
     def url(self, rest=""):
-        return f"http://127.0.0.1:{self.presence.port}/{self.token}/{rest}"
+        return f"http://127.0.0.1:{self.pidfile.port}/{self.token}/{rest}"
 
     def open(self, path, body=None, headers=None, method=None):
         """Sends a request under the token, and gives the connection to read the answer from."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.presence.port, timeout=60)
+        connection = http.client.HTTPConnection("127.0.0.1", self.pidfile.port, timeout=60)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         path = path if path.startswith("/") else f"/{self.token}/{path}"
         connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})

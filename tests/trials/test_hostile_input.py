@@ -207,8 +207,8 @@ def capped(idle):
     """A daemon that the system kills after a minute of CPU, and refuses more than 1.5 GB."""
     idle.cli("up")
     if sys.platform == "linux":
-        resource.prlimit(idle.presence.pid, resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
-        resource.prlimit(idle.presence.pid, resource.RLIMIT_CPU, (60, 60))
+        resource.prlimit(idle.pidfile.pid, resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
+        resource.prlimit(idle.pidfile.pid, resource.RLIMIT_CPU, (60, 60))
     idle.provider.usual = lambda request: Raw(200, json.dumps(replies.chat(say("ok"), False)).encode())
     return idle
 

@@ -71,7 +71,7 @@ def test_a_model_that_is_silent_for_long_is_waited_for(world, scale):
 
 def test_a_client_that_does_not_read_holds_back_the_provider_and_nobody_else(idle):
     idle.cli("up")
-    daemon, client = psutil.Process(idle.presence.pid), Client(idle, stream=True)
+    daemon, client = psutil.Process(idle.pidfile.pid), Client(idle, stream=True)
     client.post([user("warm up")])
     before = daemon.memory_info().rss
     idle.provider.will(Raw(200, [b": %b\n\n" % (b"x" * 50_000)] * 1000 + [b"data: [DONE]\n\n"]))
@@ -85,7 +85,7 @@ def test_a_client_that_does_not_read_holds_back_the_provider_and_nobody_else(idl
 @pytest.mark.timeout(3600)
 def test_memory_open_files_and_the_log_stay_flat(idle, scale):
     idle.cli("up")
-    daemon = psutil.Process(idle.presence.pid)
+    daemon = psutil.Process(idle.pidfile.pid)
     answers = {
         "page": lambda: PAGE,
         "nonsense": lambda: NONSENSE,
