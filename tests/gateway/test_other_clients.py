@@ -142,6 +142,9 @@ def test_a_subagent_is_known_by_its_header(world, agent, session, parent):
     Client(world, headers={"User-Agent": agent, session: "b", parent: "a"}).say("Look")
     assert world.said() == ["Find the kettle"]
     assert world.sql("SELECT session, parent_session FROM chats") == [("a", None), ("b", "a")]
+    child, first = world.objects("chats")
+    assert (child["parent"], first["parent"]) == (first["chat"], None)
+    assert world.cli("chats").stdout.splitlines()[1].endswith(f"  {first['chat']}")
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,14 @@ def chats(arguments: Namespace) -> None:
             chat["project"] if arguments.json else os.path.basename(chat["project"] or ""),
             chat["active_at"] if arguments.json else invocation.local_time(chat["active_at"]),
             " ".join(strip_stamp(chat["last_message"], chat["style"]).split())[:50],
+            chat["parent"],
         )
         for chat in found[: arguments.n]
     ]
-    show_table(("chat", "client", "project", "active_at", "last_message"), rows, as_json=arguments.json)
+    columns = ["chat", "client", "project", "active_at", "last_message", "parent"]
+    if not (arguments.json or any(chat["parent"] for chat in found[: arguments.n])):
+        columns.remove("parent")
+    show_table(columns, (row[: len(columns)] for row in rows), as_json=arguments.json)
     if len(found) > arguments.n:
         note(f"These are the latest {arguments.n}; -n 0 shows all.")
     return None

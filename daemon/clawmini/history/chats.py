@@ -149,6 +149,10 @@ def latest(
     """Lists chats by latest activity, with the start of each last message. A negative limit means all."""
     query = f"""
         SELECT name, client, project, active_at, style,
+            (
+                SELECT name FROM chats AS parent
+                WHERE session = chats.parent_session AND active_at IS NOT NULL ORDER BY id DESC LIMIT 1
+            ) AS parent,
             coalesce(substr(content, 1, 200), '') AS last_message
         FROM chats LEFT JOIN messages ON messages.id = (
             SELECT id FROM visible_messages AS m
