@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from clawmini.errors import ClawminiError
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import style_named
-from clawmini.typed_times import parse_when
+from clawmini.typed_times import parse_when, split_when
 from tests.support.world import NEW_YORK
 
 # Under each use and time of typing: the words, and what they mean. "?" marks what may be refused.
@@ -105,6 +105,14 @@ until, Wed 2026-04-01 10:15 -0400
     Dec 2025                        2026-01-01 00:00 EST
     monday 5pm                      2026-03-30 17:00 EDT
     2026-03-08                      2026-03-09 00:00 EDT
+    2026-W14                        2026-04-06 00:00 EDT
+remind, Wed 2026-04-01 00:40 -0400
+    tonight at 1                    2026-04-01 01:00 EDT
+    tonight at 11                   2026-04-01 23:00 EDT
+    tonight                         2026-04-01 20:00 EDT
+since, Wed 2026-04-01 00:40 -0400
+    tonight                         2026-03-31 18:00 EDT
+    2026-03-30 14:30-07:00          2026-03-30 17:30 EDT
 remind, Fri 2026-10-30 09:00 -0400
     in 3 days                       2026-11-02 09:00 EST
     72h                             2026-11-02 08:00 EST
@@ -155,6 +163,8 @@ def test_a_typed_time_is_never_misread(use, now, text, meant):
         ("9", "9am, 9pm"),
         ("tomorrow at 9", "9am or 9pm"),
         ("1/5", "Jan 5"),
+        ("6M", "mo for months"),
+        ("2026-04-05 09:30-10:00", "one end of the range"),
         ("01/02/2026", "Jan 5"),
         ("friday at midnight", "23:59"),
         ("tomorrow morning at 5pm", "part of the day"),
@@ -168,7 +178,7 @@ def test_a_typed_time_is_never_misread(use, now, text, meant):
             for text in (
                 "", "soon", "25:00", "13pm", "2026-02-30", "999999999w", "1,5h", "1.5 months", "2h ago",
                 "5pm 6pm", "monday tuesday", "next week 5pm", "every monday", "tomorrow after lunch",
-                "9am XYZ", "2h 5pm", "9:00-10:00", "next monday week",
+                "9am XYZ", "2h 5pm", "9:00-10:00", "next monday week", "2nd week",
             )
         ),
     ],
@@ -176,6 +186,26 @@ def test_a_typed_time_is_never_misread(use, now, text, meant):
 def test_what_is_ambiguous_or_partly_understood_is_refused_with_an_example(text, hint):
     with pytest.raises(ClawminiError, match=hint):
         read("remind", "Wed 2026-04-01 10:15 -0400", text)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "tomorrow 5", "tomorrow 1730", "tomorrow five pm", "tomorrow late afternoon", "tomorrow eod",
+        "9am pacific", "9am Tokyo time", "9am Europe/Berlin", "3pm SGT", "5pm tmrw", "9am weds",
+        "9am on the 5th", "5pm on 4/5", "5pm feb 30", "5pm this weekend", "5pm coming friday",
+        "9am every day", "friday after next", "2 weeks on friday", "2 days before friday",
+    ],
+)  # fmt: skip
+def test_a_time_that_is_only_partly_understood_is_not_cut_short(words):
+    now = datetime(2026, 3, 25, 18, tzinfo=UTC)
+    with pytest.raises(ClawminiError, match="put quotes"):
+        split_when([*words.split(), "call", "back"], now, NEW_YORK)
+
+
+@pytest.mark.parametrize("text", ["may need milk", "the bins go out", "monitor the build", "a day off"])
+def test_ordinary_words_after_a_time_are_its_text(text):
+    assert split_when(["5pm", *text.split()], datetime(2026, 3, 25, tzinfo=UTC), NEW_YORK) == ("5pm", text)
 
 
 def test_an_abbreviation_means_the_workspaces_own_zone_first():

@@ -42,11 +42,21 @@ _CLOCK = (
     r"(?:at )?(noon|midday|midnight|\d\d?(?:[:.]\d\d){0,2} ?[ap]m|\d\d?:\d\d(?::\d\d)?)"
     r"|(?:at |^(?=\d\d? (?:o'clock|in the |at night|this |today|last night)))(\d\d?)(?: o'clock)?"
 )
+_DAY_WORDS = "|".join([*_WEEKDAYS, "weds|today|tonight|tonite|tomm?orr?ow|tmrw?|week(?:end|day)s?|fortnight"])
+_HOUR_WORDS = "|".join(list(_NUMBERS)[2:])
 # What follows a time and could be more of it.
 _MORE_TIME = (
-    r"(?:and )?(?:\d+(?:[:/]\d|\.\d\d\b| ?[ap]\.?m\b|ish)|half past|quarter (?:past|to))"
+    r"(?:and )?(?:\d+(?:[:/]\d|\.\d\d\b| ?[ap]\.?m\b|ish)|half past|quarter (?:past|to))|and \d"
     r"|(?:at|around|about|by|before|after|@) ?(?:\d|noon|midnight|lunch|dinner|half|quarter)"
-    rf"|(?:[ecmp]t|ago|from|(?:next|last) (?:week|month|year)|at (?:{'|'.join(list(_NUMBERS)[2:])}))\b"
+    r"|(?:(?:on|in|by|before|after|the|this|coming|next|a) )*"
+    rf"(?:{_DAY_WORDS}|(?:{'|'.join(_MONTHS)}) \d+|\d+(?:st|nd|rd|th|/\d+)|lunchtime|eod)\b"
+    rf"|(?:ago|from|every|daily|after next|(?:next|last) (?:week|month|year)|at (?:{_HOUR_WORDS}))\b"
+    rf"|(?:{_HOUR_WORDS}) (?:[ap]\.?m|o.clock)\b"
+)
+# After a day or a time of day, so could a number, a zone or a part of the day.
+_MORE_CLOCK = (
+    r"\d|(?:[ecmp]t|eastern|central|mountain|pacific|(?:early|late) (?:morning|afternoon|evening|night))\b"
+    r"|(?-i:[A-Z]{2,3}T|[A-Z][a-z]+(?:/[A-Z]\w+| time))\b"
 )
 _FURTHEST_WITHOUT_YEAR = timedelta(days=335)  # beyond this, the other year's date is under a month away
 
@@ -99,6 +109,8 @@ def parse_when(text: str, now: datetime, zone: tzinfo, *, ahead: bool, end: bool
     A span, such as a day or "last week", gives its start, or its end if `end`, or a usual hour if `ahead`.
     """
     try:
+        if re.fullmatch(r"[^A-Z]*\d ?M\b[^A-Z]*", text):
+            raise AmbiguousTime("write m for minutes, or mo for months")
         return _Reader(now.astimezone(zone), zone, ahead, end).read(_normalise(text)).astimezone(UTC)
     except AmbiguousTime as error:
         raise AmbiguousTime(f"cannot read {text[:60]!r} as one time: {error}") from None
@@ -119,7 +131,9 @@ def split_when(words: list[str], now: datetime, zone: tzinfo) -> tuple[str, str]
             break
         except ClawminiError:
             continue
-        if len(words) - length > 1 and re.match(_MORE_TIME, text.lower()):
+        is_duration = parse_duration(when.removeprefix("in ")) is not None
+        more = _MORE_TIME if is_duration else f"{_MORE_TIME}|{_MORE_CLOCK}"
+        if len(words) - length > 1 and re.match(more, text, re.IGNORECASE):
             raise ClawminiError(f"cannot tell if the time ends after {when!r}: put quotes around the text")
         break
     return when, text
@@ -186,6 +200,8 @@ class _Reader:
             day, seconds = shift
             start = self._now if day == self._today else datetime.combine(day, self._local.time(), self._zone)
             return start.astimezone(UTC) + timedelta(seconds=seconds)
+        if (found := re.search(r" (\d\d:\d\d)-(\d\d(?::\d\d)?)$", words)) and found[1] < found[2]:
+            raise AmbiguousTime(f"give one end of the range, or write a zone as in '{found[1]} UTC-4'")
         if re.match(r"\d{4}[-\dw]{4,6}[t ]\d\d:?\d\d", words):
             with suppress(ValueError):
                 at = datetime.fromisoformat(words.upper())
@@ -214,7 +230,9 @@ class _Reader:
         return day, self._sign * seconds
 
     def _day_and_time(self, words: str) -> datetime:
-        words = words.replace("tonight", "today night").replace("last night", "yesterday night")
+        is_still_night = self._local.hour < _PARTS["night"].end - 24
+        tonight = "at night" if is_still_night else "today night"
+        words = words.replace("tonight", tonight).replace("last night", "yesterday night")
         words = re.sub(rf"\bthis (?={'|'.join(_PARTS)})", "today ", words)
         named = re.search(rf"(?:(?<=:\d\d)|(?<=[ap]m)|(?<=noon)|(?<=midnight)) ?({_ZONE})(?!\S)", words)
         clock, words = _take(_CLOCK, words.replace(named[0], "", 1) if named else words)
@@ -306,11 +324,12 @@ class _Reader:
         return (at > self._now) == self._ahead
 
     def _days(self, words: str) -> _Days:
-        words = re.sub(r"^on |\b(?:the|of) |(?<=\d)(?:st|nd|rd|th)\b", "", words)
+        words = re.sub(r"^on |\b(?:the|of) ", "", words)
         if words in _DAYS:
             return _Days(self._today + timedelta(_DAYS[words]))
-        if (shift := self._shift(words)) and not shift[1]:
+        if not _amounts(words) and (shift := self._shift(words)) and not shift[1]:  # needs "in" or "ago"
             return _Days(shift[0])
+        words = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b", "", words)
         found, words = _take(f"(?:on )?({'|'.join(_WEEKDAYS)})", words)
         if not found:
             return self._period(words) or self._date(words)
@@ -354,7 +373,8 @@ class _Reader:
             return _Days(date(*map(int, found.groups())))
         found = re.fullmatch(r"(?:in |(\d\d?) )?([a-z]+)(?(1)|(?: (\d\d?))?)(?: (\d{4}))?", words)
         if not found:
-            return _Days(date.fromisoformat(words.upper()))
+            first = date.fromisoformat(words.upper())
+            return _Days(first, first + timedelta(7) if re.search(r"w\d\d$", words) else None)
         day, month = found[1] or found[3], _MONTHS[found[2]]
         first = date(int(found[4] or self._today.year), month, int(day or 1))
         if not found[4]:
