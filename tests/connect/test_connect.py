@@ -190,6 +190,55 @@ def test_a_read_only_file_is_left_alone(user, settings):
     assert "read-only" in user.fails("connect", "claude")
 
 
+def test_a_read_only_file_is_left_alone_also_if_it_gets_no_token(user, settings):
+    settings.write_text(json.dumps(claude_at("https://b.example")))
+    (user.folder / "settings.json").chmod(0o444)
+    assert "read-only" in user.fails("connect", "claude")
+
+
+def test_a_hard_link_is_not_broken(user, settings, tmp_path):
+    os.link(settings, tmp_path / "kept.json")
+    assert "hard link" in user.fails("connect", "claude")
+    assert settings.samefile(tmp_path / "kept.json")
+
+
+def test_connecting_again_from_the_clients_own_shell_keeps_it_connected(user, settings):
+    user.cli("connect", "claude")
+    before = settings.read_text()
+    user.cli("connect", "claude", "--mcp", env=os.environ | json.loads(before)["env"])
+    assert settings.read_text() == before
+
+
+def test_a_url_that_only_run_has_set_is_no_connection(user, settings):
+    under_run = os.environ | {"ANTHROPIC_BASE_URL": user.url("anthropic@claude")}
+    assert "not in a file of yours" in user.fails("connect", "claude", env=under_run)
+
+
+def test_a_url_for_one_client_does_not_count_for_another(user, tmp_path):
+    (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={A}\n")
+    user.cli("connect", "qwen")
+    assert states(user)["aider"] == "not connected"
+    assert json.loads(user.cli("run", "aider").stdout)["urls"] == [user.url("a@aider/v1")]
+    assert "is connected for qwen" in user.cli("connect", "aider").stderr
+
+
+def test_a_shared_file_stays_private_while_it_holds_the_token(user, tmp_path):
+    (shared := tmp_path / ".env").write_text(text := f"GEMINI_API_KEY=made-up\nOPENAI_BASE_URL={A}\n")
+    shared.chmod(0o644)
+    user.cli("connect", "gemini")
+    user.cli("connect", "qwen")
+    user.cli("disconnect", "gemini")
+    assert (user.token in shared.read_text(), shared.stat().st_mode & 0o777) == (True, 0o600)
+    user.cli("disconnect", "qwen")
+    assert shared.read_text() == text
+
+
+def test_disconnect_names_a_gateway_url_that_it_did_not_write(user, settings):
+    settings.write_text(json.dumps(claude_at(user.url("anthropic"))))
+    user.cli("connect", "claude")
+    assert f"{settings} still names the gateway" in user.cli("disconnect", "claude").stderr
+
+
 def test_if_one_file_cannot_be_written_none_is(user, tmp_path):
     (tmp_path / ".env").write_text("GEMINI_API_KEY=made-up\n")
     (tmp_path / ".gemini").touch()  # where a folder is needed

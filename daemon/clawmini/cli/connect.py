@@ -3,6 +3,7 @@
 import os
 import shutil
 from argparse import Namespace
+from contextlib import suppress
 
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, one_line, show, show_table
@@ -12,7 +13,7 @@ from clawmini.cli.status import describe_unstamped
 from clawmini.connect import CONNECTABLE, client_for, files
 from clawmini.connect.connection import Connection, Texts, apply
 from clawmini.connect.launch import Launch
-from clawmini.connect.routing import GATEWAY_URL, Gateway, plan_routes
+from clawmini.connect.routing import GATEWAY_URL, Gateway, client_named_in, plan_routes
 from clawmini.errors import ClawminiError, suggest
 from clawmini.history import traffic
 from clawmini.server.port import kept_port
@@ -30,7 +31,9 @@ def connect(arguments: Namespace) -> None:
     gateway = Gateway(invocation.gateway_url(), invocation.settings.providers)
     earlier = Connection.load(name)
     launch = Launch([], os.path.expanduser("~"), to_connect=True)
-    launch.drafts = earlier.undone() if earlier else {}  # connecting again starts from scratch
+    if earlier:  # start from scratch, also in the client's own shell, which has its files' variables
+        launch.drafts = earlier.undone()
+        launch.environment = {key: value for key, value in os.environ.items() if value not in earlier.urls}
     client = client_for(name, launch)
     program, *words = command_in(invocation.workspace, "mcp")
     mcp = client.mcp_entry(program, words) if arguments.mcp else None
@@ -84,9 +87,13 @@ def disconnect(arguments: Namespace) -> None:
     name = _client_name(arguments.client)
     if (connection := Connection.load(name)) is None:
         note(f"`clawmini connect` has not changed {name}'s configuration")
-        return
-    _show_changes(*connection.revert())
-    note(f"Disconnected {name}; restart it if it is running.")
+    else:
+        _show_changes(*connection.revert())
+        note(f"Disconnected {name}; restart it if it is running.")
+    with suppress(ClawminiError, OSError):
+        for route in client_for(name, Launch([], os.path.expanduser("~"), to_connect=True)).routes():
+            if GATEWAY_URL.match(route.url.value) and os.path.isfile(route.url.source):
+                note(f"warning: {route.url} still names the gateway")
 
 
 def _state(name: str, invocation: Invocation) -> str:
@@ -96,7 +103,8 @@ def _state(name: str, invocation: Invocation) -> str:
     except (ClawminiError, OSError) as error:
         return f"unknown: {error}"
     port = invocation.setting("port") or kept_port(invocation.workspace)
-    if any(f":{port}/{invocation.workspace.token()}/" in route.url.value for route in routes):
+    urls = [route.url.value for route in routes if client_named_in(route.url.value) in ("", name)]
+    if any(f":{port}/{invocation.workspace.token()}/" in url for url in urls):
         return "connected"
     if connection := Connection.load(name):
         elsewhere = connection.workspace != invocation.workspace.folder

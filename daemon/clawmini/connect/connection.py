@@ -16,7 +16,7 @@ from typing import NamedTuple
 from clawmini.connect import files
 from clawmini.connect.client import Client, McpEntry
 from clawmini.connect.launch import git_root, read_text
-from clawmini.connect.routing import Plan
+from clawmini.connect.routing import GATEWAY_URL, Plan
 from clawmini.errors import ClawminiError
 from clawmini.settings.values import Provider
 from clawmini.workspace import Workspace, write_file
@@ -133,6 +133,8 @@ def apply(
         texts[workspace.settings] = _with_providers(workspace.settings, plan.providers)
         modes[workspace.settings] = _mode_of(workspace.settings)
     before = {path: read_text(path) for path in texts}
+    for path in texts:
+        _check_can_replace(path)
     connection.save()  # first, so that even a crash leaves no edit that cannot be undone
     try:
         _write_all(texts, modes)
@@ -180,11 +182,18 @@ def _mode_of(path: str) -> int | None:
     return os.stat(path).st_mode & 0o777 if os.path.exists(path) else None
 
 
-def _check_can_hold_token(path: str) -> None:
-    """Refuses a file that is read-only, or that git tracks or would add."""
-    real = os.path.realpath(path)
-    if not (_mode_of(real) or 0o200) & 0o200:
+def _check_can_replace(path: str) -> None:
+    if not os.path.exists(real := os.path.realpath(path)):
+        return
+    if not os.stat(real).st_mode & 0o200:
         raise ClawminiError(f"{real} is read-only")
+    if os.stat(real).st_nlink > 1:
+        raise ClawminiError(f"{real} is a hard link, which an edit would break; make it a symbolic one")
+
+
+def _check_can_hold_token(path: str) -> None:
+    """Refuses a file that git tracks or would add."""
+    real = os.path.realpath(path)
     root = git_root(os.path.dirname(real))
     is_exposed = root and not _git_succeeds(root, "check-ignore", real)
     # Dotfiles are often kept in a bare repository whose work tree is the home folder.
@@ -225,5 +234,5 @@ def _write(path: str, text: str | None, mode: int | None) -> None:
         return
     os.makedirs(os.path.dirname(real), exist_ok=True)
     write_file(real, text.encode())
-    if mode is not None:
+    if mode is not None and not GATEWAY_URL.search(text):  # two clients can share a file, such as ~/.env
         os.chmod(real, mode)

@@ -11,7 +11,7 @@ from clawmini.errors import ClawminiError
 from clawmini.settings.values import Provider
 
 GATEWAY_URL = re.compile(r"(http://127\.0\.0\.1:\d+/)[0-9a-f]{32}/")
-_PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[^\s?#]*)?")
+_PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F]*:[\da-fA-F:]+\])(:\d+)?(/[^\s?#]*)?")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
@@ -37,6 +37,12 @@ class Gateway(NamedTuple):
             (each, path) for each in self.providers.values() if (path := _path_under(each, url)) is not None
         ]
         return min(found, key=lambda pair: len(pair[1]), default=None)
+
+
+def client_named_in(url: str) -> str:
+    """Returns the one client that a gateway URL stamps, or "" if it stamps all."""
+    found = re.match(rf"{GATEWAY_URL.pattern}[^/@]+@([^/]+)", _normal(url))
+    return found[2] if found else ""
 
 
 def _normal(url: str) -> str:
@@ -72,7 +78,7 @@ def plan_routes(client: Client, gateway: Gateway, named: Provider | None = None)
         routes = _routes_to(named, routes, gateway)
     for route in routes:
         url = route.url.value
-        if gateway.serves(url) or not (url or route.obstacle):
+        if _is_in_place(route, client, gateway) or not (url or route.obstacle):
             continue
         if problem := _obstacle(route, client, gateway):
             plan.problems.append(f"{route.name}: {problem}" if len(routes) > 1 else problem)
@@ -82,11 +88,19 @@ def plan_routes(client: Client, gateway: Gateway, named: Provider | None = None)
             gateway, found = gateway._replace(providers={**gateway.providers, new.name: new}), (new, "")
         plan.urls[route] = gateway.url_for(found[0], client.name, found[1])
     plan.problems[:] = dict.fromkeys(plan.problems)
-    if not (plan.urls or any(gateway.serves(route.url.value) for route in routes)):
+    if not (plan.urls or any(_is_in_place(route, client, gateway) for route in routes)):
         why = "; ".join(plan.problems) or client.no_route
         raise ClawminiError(f"cannot put {client.name or 'this command'} through the gateway: {why}")
     _check_proxy(client)
     return plan
+
+
+def _is_in_place(route: Route, client: Client, gateway: Gateway) -> bool:
+    """Tells whether a route leads through the gateway already, for this client and for long enough."""
+    url = route.url
+    is_for_another = client.name and client_named_in(url.value) not in ("", client.name)
+    is_passing = client.launch.to_connect and not os.path.isfile(url.source)
+    return gateway.serves(url.value) and not (is_for_another or is_passing)
 
 
 def _routes_to(named: Provider, routes: list[Route], gateway: Gateway) -> list[Route]:
@@ -107,11 +121,13 @@ def _obstacle(route: Route, client: Client, gateway: Gateway) -> str:
     url, is_known = route.url, gateway.find(route.url.value) is not None
     if route.obstacle:
         return route.obstacle
-    if GATEWAY_URL.match(_normal(url.value)):
+    if GATEWAY_URL.match(_normal(url.value)) and not (is_known and gateway.serves(url.value)):
         return f"{url} names the gateway of another workspace, or an old port"
     if not (is_known or _PLAIN_URL.fullmatch(url.value.strip())):
         return f"{url} is not a plain URL, with no password or query"
     if client.launch.to_connect:
+        if (other := client_named_in(url.value)) not in ("", client.name):
+            return f"{url} is connected for {other}; use `clawmini run -- {client.name}`"
         is_editable = url.is_default or (os.path.isfile(url.source) and not url.is_managed)
         hint = f"move it to one, or use `clawmini run -- {client.name}`"
         return "" if is_editable else f"{url} is not in a file of yours; {hint}"
