@@ -168,6 +168,7 @@ def test_a_file_that_git_ignores_can_be_connected(user, settings, tmp_path):
         (b'{"env": []}', "cannot set env.ANTHROPIC_BASE_URL"),
         (b'{"env": {"ANTHROPIC_BASE_URL": "https://me:secret@a.example"}}', "no password"),
         (b'{"env": {"ANTHROPIC_BASE_URL": "https://a.example:x"}}', "not a plain URL"),
+        (b'{"env": {"ANTHROPIC_BASE_URL": "https://[host]"}}', "not a plain URL"),
         (b'{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1/%s/x"}}' % (b"a" * 32), "another workspace"),
         (b'{"env": {"HTTPS_PROXY": "http://a.example"}}', "add 127.0.0.1 to NO_PROXY"),
     ],
@@ -262,6 +263,13 @@ def test_run_leaves_a_connected_client_as_it_is(user, tmp_path):
     Setup("qwen", A, files=qwen_at(A)).write(tmp_path)
     user.cli("connect", "qwen")
     assert json.loads(user.cli("run", "qwen").stdout) == {"urls": [user.url("a@qwen/v1")], "words": []}
+
+
+def test_run_overrides_a_section_that_is_no_object(user, settings):
+    variables = os.environ | {"OPENAI_API_KEY": "made-up", "OPENCODE_CONFIG_CONTENT": '{"provider": null}'}
+    assert user.url("openai@opencode") in user.cli("run", "opencode", env=variables).stdout
+    settings.write_text(json.dumps(claude_at(A)))
+    assert user.url("a@claude") in user.cli("run", "claude", "--settings", '{"env": "x"}').stdout
 
 
 def test_run_sets_only_what_the_client_needs(user, programs):

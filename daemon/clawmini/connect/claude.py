@@ -97,7 +97,9 @@ class Claude(Client):
         if route.url.is_default or route.url.source == ENVIRONMENT:
             self.launch.environment |= variables
             return
-        settings = self._flag.values | {"env": (self._flag.at("env").values or {}) | variables}
+        settings = self._flag.values
+        for name, value in variables.items():
+            settings = files.with_value(settings, ("env", name), value)
         self.launch.set_option(self.launch.temporary_file(".json", json.dumps(settings)), "--settings")
 
     def edits(self, route: Route, url: str) -> list[Setting]:

@@ -83,9 +83,7 @@ def _override(option: str) -> dict[str, Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except ValueError:
         value = text.strip()
-    for key in reversed(keys.strip().split(".")):
-        value = {key: value}
-    return dict(value)
+    return dict(files.with_value({}, keys.strip().split("."), value))
 
 
 def _plan(id_token: str) -> object:

@@ -64,6 +64,14 @@ def dig(values: Any, keys: Keys) -> Any:
     return values
 
 
+def with_value(values: Any, keys: Keys, value: object) -> Any:
+    """Returns a copy of the values with one set. What is no object on the way to it becomes one."""
+    if not keys:
+        return value
+    members = values if isinstance(values, dict) else {}
+    return members | {keys[0]: with_value(members.get(keys[0]), keys[1:], value)}
+
+
 def flatten(values: Any, path: str = "") -> dict[str, str]:
     """Returns each value of a file by its dotted path."""
     if not isinstance(values, dict | list):

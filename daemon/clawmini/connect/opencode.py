@@ -101,6 +101,5 @@ class Opencode(Client):
     def redirect(self, urls: dict[Route, str]) -> None:
         config = self._inline.values
         for route, url in urls.items():
-            provider = config.setdefault("provider", {}).setdefault(route.name, {})
-            provider.setdefault("options", {})["baseURL"] = url
+            config = files.with_value(config, ("provider", route.name, "options", "baseURL"), url)
         self.launch.environment[_CONTENT] = json.dumps(config)
