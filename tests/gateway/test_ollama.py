@@ -99,3 +99,11 @@ def test_its_other_paths_pass_at_the_servers_root(world, client):
         "/v1/models",
     ]
     assert world.sql("SELECT client, requests FROM unstamped") == [("ollama-python", 1)]
+
+
+def test_a_tool_that_printed_nothing_gets_its_stamp(world, client):
+    world.provider.will(say(calls=[("wait", {})]))
+    call = client.chat("m", [user("Wait")]).message
+    world.later(minutes=10)
+    client.chat("m", [user("Wait"), call, {"role": "tool", "content": ""}])  # the library leaves "" out
+    assert "09:17 EDT" in world.provider.last.json["messages"][-1]["content"]

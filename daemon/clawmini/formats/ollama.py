@@ -40,7 +40,7 @@ class Ollama(Format):
         item = items[0]
         role, content, images = role_of(item), item.get("content"), item.get("images")
         if role == "tool":
-            return Message(role, [read_result("", content, ("content",))])
+            return Message(role, [read_result("", "" if content is None else content, ("content",))])
         parts = read_content(content) if isinstance(content, str) else []
         if isinstance(images, list) and isinstance(content, str | None):
             parts += [Part("attachment", name="image", source={"image": image}) for image in images]
@@ -56,7 +56,7 @@ class Ollama(Format):
         return _Reply()
 
     def append(self, json: bytes, path: Path, text: str) -> Edit:
-        """A message of images alone can lack its content."""
+        """A message of images alone, or an empty result, can lack its content."""
         if (span := spans.fields(json, (0, len(json))).get("content")) is None:
             return spans.add_field(json, (), "content", text)
         is_null = json.startswith(b"null", span[0])
