@@ -29,6 +29,7 @@ _NUMBERS = {
     "nine": 9, "ten": 10, "eleven": 11, "twelve": 12, "fifteen": 15, "twenty": 20, "thirty": 30, "forty": 40,
 }  # fmt: skip
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]++) ?(?:and (?=[0-9]))?"
+_MONTHS_OR_MINUTES = r"[^A-Z]*\d ?M\b[^A-Z]*"  # to systemd, 6M is half a year
 _DAYS = {"day before yesterday": -2, "yesterday": -1, "today": 0, "tomorrow": 1, "day after tomorrow": 2}
 _STEPS = {"last": -1, "this": 0, "next": 1}
 _WEEKDAYS = {name[:n].lower(): at for at, name in enumerate(WEEKDAYS) for n in (3, 9)}
@@ -84,7 +85,7 @@ class AmbiguousTime(ClawminiError):
 def parse_duration(text: str) -> timedelta | None:
     """Parses a fixed length of time, such as `90s`, `1h30m` or `2 days`."""
     amounts = _amounts(_normalise(text))
-    if not amounts or amounts[0][1] >= _MONTH:
+    if not amounts or amounts[0][1] >= _MONTH or re.fullmatch(_MONTHS_OR_MINUTES, text):
         return None
     return timedelta(seconds=sum(count * unit for count, unit in amounts))
 
@@ -109,7 +110,7 @@ def parse_when(text: str, now: datetime, zone: tzinfo, *, ahead: bool, end: bool
     A span, such as a day or "last week", gives its start, or its end if `end`, or a usual hour if `ahead`.
     """
     try:
-        if re.fullmatch(r"[^A-Z]*\d ?M\b[^A-Z]*", text):
+        if re.fullmatch(_MONTHS_OR_MINUTES, text):
             raise AmbiguousTime("write m for minutes, or mo for months")
         return _Reader(now.astimezone(zone), zone, ahead, end).read(_normalise(text)).astimezone(UTC)
     except AmbiguousTime as error:

@@ -126,6 +126,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ('{"providers": {"p": {"baseUrl": "localhost:8080"}}}', "providers.p.baseUrl: give a URL"),
         ('{"providers": {"p": {"baseUrl": "http://h", "apiKey": "x"}}}', "providers.p: keys belong in .env"),
         ('{"jobs": {"brief": {"cron": "0 25 * * *", "message": "m"}}}', "jobs.brief: cannot read cron"),
+        ('{"jobs": {"brief": {"every": "1M", "message": "m"}}}', "jobs.brief: cannot read every"),
         ('{"jobs": {"brief": {"every": "0.5s", "message": "m"}}}', "jobs.brief: cannot read every"),
         ('{"jobs": {"brief": {"message": "m"}}}', "jobs.brief: give either"),
         (
