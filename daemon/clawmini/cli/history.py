@@ -40,12 +40,18 @@ def history(arguments: Namespace) -> None:
         def show_all(messages: Iterable[Record]) -> None:
             _show(messages, arguments, query, Branches(db))
 
+        def show_every(wanted: browse.Filter) -> None:
+            with closing(browse.every(db, wanted)) as messages:  # before the database, if the reader leaves
+                show_all(messages)
+
         if query:
             with closing(browse.found(db, wanted, query)) as hits:
                 first = islice(hits, arguments.n)
                 show_all(reversed(list(first)) if arguments.follow else first)
                 if sys.stdout.isatty() and next(hits, None):
                     note(f"These are the newest {arguments.n}; -n 0 shows all.")
+        elif arguments.n == ALL:
+            show_every(wanted)
         else:
             show_all(_last(db, wanted, arguments.n))
         while arguments.follow:
@@ -59,12 +65,13 @@ def history(arguments: Namespace) -> None:
                     before_id=newest + 1,
                     replaced=True,
                 )
-                show_all(reversed(list(browse.found(db, added, query))) if query else browse.every(db, added))
+                if query:
+                    show_all(reversed(list(browse.found(db, added, query))))
+                else:
+                    show_every(added)
 
 
 def _last(db: Connection, wanted: browse.Filter, count: int) -> Iterable[Record]:
-    if count == ALL:
-        return browse.every(db, wanted)
     found = browse.messages(db, wanted, count + 1)
     if len(found) > count and sys.stdout.isatty():
         note(f"These are the last {count}; -n 0 shows all.")
