@@ -47,7 +47,7 @@ def stats(arguments: Namespace) -> None:
     names: dict[str, Callable[[figures.Call], str | None]] = {
         "day": lambda call: day_of(call.started_at[:16]),
         "chat": lambda call: call.chat,
-        "model": lambda call: call.model if call.provider == call.model else f"{call.provider}/{call.model}",
+        "model": lambda call: "/".join(dict.fromkeys(filter(None, (call.provider, call.model)))),
         "client": lambda call: call.client,
         "project": lambda call: call.project,
     }
