@@ -18,7 +18,7 @@ def page(browser, world):
 
     Any error in its console fails the test, as does a request to anyone but the daemon.
     """
-    permissions = ["notifications", "clipboard-read", "clipboard-write"]
+    permissions = ["clipboard-read", "clipboard-write"]
     context = browser.new_context(locale="en-US", timezone_id="Asia/Tokyo", permissions=permissions)
     page, faults, address = context.new_page(), [], world.url()
 

@@ -110,7 +110,7 @@ def test_message_text_runs_no_script_and_loads_nothing(world, page):
     assert (page.evaluate("window.ran"), len(world.provider.requests)) == (None, 2)
 
 
-def test_a_reminder_notifies_and_a_quiet_heartbeat_is_folded_away(world, page):
+def test_a_reminder_shows_without_a_second_notification_and_a_quiet_heartbeat_is_folded(world, page):
     page.add_init_script(
         "window.raised = [];"
         "Notification = class { static permission = 'granted'; constructor(_, o) { raised.push(o.body) } }"
@@ -127,8 +127,8 @@ def test_a_reminder_notifies_and_a_quiet_heartbeat_is_folded_away(world, page):
     world.cli("remind", "now", "tea")
     expect(page.locator("article:visible .body")).to_have_text(["Reminder: tea", "Tea is ready."])
     expect(page.get_by_text("2 quiet heartbeats")).to_be_visible()
-    until_raised = page.wait_for_function("() => raised.length && raised")
-    assert until_raised.json_value() == ["Tea is ready."]
+    expect(page.locator("#chats")).to_contain_text("Tea is ready.")
+    assert page.evaluate("raised") == []  # the daemon tells the desktop
 
 
 def test_a_settings_error_is_a_banner_and_both_themes_apply(world, page):

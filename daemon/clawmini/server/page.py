@@ -91,9 +91,7 @@ class Page:
                 ):
                     await self._store.next_commit()
         news = {"versions": versions, "model": self._settings.current().model, "error": self._settings.error}
-        return await self._read(
-            lambda views: news | {"newest": views.newest_id, "answers": views.answers()}, request
-        )
+        return await self._read(lambda views: news | {"newest": views.newest_id}, request)
 
     def _versions(self) -> dict[str, str]:
         writes = self._store.read(lambda db: (db.total_changes, database.data_version(db)))

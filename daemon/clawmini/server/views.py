@@ -109,15 +109,6 @@ class Views:
         except (IndexError, ValueError):
             raise ClawminiError("there is no such image", 404) from None
 
-    def answers(self) -> list[Json]:
-        """Returns the replies to jobs and reminders that came after a given message."""
-        after = self._number("after")
-        found = [] if after is None else browse.answers_to_directives(self.db, after, self.newest_id)
-        return [
-            {"id": m["id"], "chat": m["chat"], "text": strip_stamp(m["content"], m["style"])[:200]}
-            for m in found
-        ]
-
     def _hits(self) -> Json:
         limit, query = self._number("limit") or PAGE_SIZE, Query(self.query["search"])
         with closing(browse.found(self.db, browse.Filter(among=self._among()), query)) as hits:

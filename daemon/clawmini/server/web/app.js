@@ -17,10 +17,9 @@ function followAddress() {
 async function followNews() {
   for (let known = {}; ; await pause(80)) {
     try {
-      const news = await get("news", { ...known.versions, after: known.newest });
+      const news = await get("news", known.versions);
       showBanner(news.error && `${news.error}. The last good settings stay in force.`);
       $("model").textContent = news.model;
-      news.answers.forEach(notify);
       if (news.versions.stored !== known.versions?.stored) {
         const [latest] = (await get("chats", { limit: 1 })).rows;
         if (!here().chat) go({ chat: latest?.chat ?? "default" }, { replace: true });
@@ -32,7 +31,7 @@ async function followNews() {
       known = news;
     } catch (error) {
       showBanner(error.message);
-      known = { newest: known.newest };
+      known = {};
       await pause(1000);
     }
   }
@@ -41,14 +40,6 @@ async function followNews() {
 function showBanner(text) {
   $("banner").hidden = !text;
   if ($("banner").textContent !== text) $("banner").textContent = text;
-}
-
-function notify({ id, chat, text }) {
-  if (globalThis.Notification?.permission !== "granted") return;
-  new Notification(chat, { body: text, tag: `clawmini-${id}` }).onclick = () => {
-    focus();
-    go({ chat, message: null, list: null });
-  };
 }
 
 function showList() {
@@ -72,9 +63,6 @@ const actions = {
   back: showList,
   "skip-to-box": focusBox,
   "skip-to-conversation": focusConversation,
-  async notify() {
-    $("notify").hidden = (await Notification.requestPermission()) !== "default";
-  },
   theme() {
     const now = document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
     document.documentElement.dataset.theme = localStorage.theme = now === "dark" ? "light" : "dark";
@@ -99,6 +87,5 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", followAddress);
 addEventListener("trouble", (event) => showBanner(event.detail));
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
-$("notify").hidden = globalThis.Notification?.permission !== "default";
 followAddress();
 followNews();
