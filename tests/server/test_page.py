@@ -210,13 +210,13 @@ def test_a_chat_that_is_opened_while_the_daemon_is_down_comes_with_the_daemon(wo
     page.stop_daemon()
     page.choose("a")
     expect(page.said).to_have_count(0)
-    page.write("unsent")
+    page.write("in a")  # the older message with these words must not pass for this one
     expect(page.locator("#problem")).to_have_text("The daemon does not answer. Start it with: clawmini up")
-    expect(page.box).to_have_value("unsent")
+    expect(page.box).to_have_value("in a")
     world.start()
     expect(page.said).to_have_text(["in a", "reply 1"])
     expect(page.get_by_role("alert")).to_have_count(0)
-    expect(page.box).to_have_value("unsent")
+    expect(page.box).to_have_value("in a")
 
 
 DATA_URL = f"data:image/png;base64,{PNG}"
@@ -335,6 +335,24 @@ def test_a_draft_waits_in_its_chat(world, page):
     page.get_by_role("link", name="draft").click()
     expect(page.box).to_have_value("for a new one")
     assert world.said() == ["hi", "hi"]
+
+
+def test_a_draft_that_the_browser_has_no_room_for_is_kept_and_sent_whole(world, page):
+    world.send("hi", chat="a")
+    page.open("#chat=a")
+    page.box.fill("short")
+    page.evaluate("localStorage.filler = 'x'.repeat(5 * 2 ** 20 - 100)")
+    page.box.fill(long := "long " * 100)
+    world.send("meanwhile", chat="a")
+    expect(page.said).to_have_count(4)
+    expect(page.box).to_have_value(long)
+    with page.expect_event("dialog") as leaving:
+        page.evaluate("setTimeout(() => location.reload())")
+    leaving.value.dismiss()
+    page.box.press("Enter")
+    expect(page.said).to_have_count(6)
+    expect(page.box).to_have_value("")
+    assert world.said()[-1] == long
 
 
 def test_a_message_whose_answer_was_lost_does_not_stay_in_the_box(world, page):

@@ -148,7 +148,6 @@ class Views:
         hit = next((row["content"] for row in rows if row["id"] == sought), "")
         return {
             "id": chat_id,
-            "newest": self.newest_id,
             "messages": shown,
             "has_earlier": has_earlier,
             "has_later": has_later,

@@ -5,6 +5,7 @@ import { get, pause } from "./api.js";
 import { openChart, reloadChart } from "./chart.js";
 import { focusBox, focusConversation, openConversation, reloadConversation, showWelcome, stop } from "./conversation.js";
 import { $ } from "./dom.js";
+import { noteNewest } from "./drafts.js";
 import { openSidebar, reloadSidebar } from "./sidebar.js";
 
 function followAddress() {
@@ -18,6 +19,7 @@ async function followNews() {
   for (let known = {}; ; await pause(80)) {
     try {
       const news = await get("news", known.versions);
+      noteNewest(news.newest);
       showBanner(news.error && `${news.error}. The last good settings stay in force.`);
       $("model").textContent = news.model;
       if (news.versions.stored !== known.versions?.stored) {

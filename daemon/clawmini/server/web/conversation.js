@@ -101,9 +101,8 @@ function send(event) {
   event.preventDefault();
   const { name } = chat;
   if (!draftOf(name).trim() || isSending(name)) return;
-  const after = chat.view?.newest ?? 0;
   wish("end");
-  act(chat, sendDraft(name, after, (text) => post("submit", { chat: name, text })));
+  act(chat, sendDraft(name, (text) => post("submit", { chat: name, text })));
 }
 
 for (const name of ["start", "end", "earlier", "later"]) $(name).addEventListener("click", () => wish(name));

@@ -5,14 +5,23 @@
 
 const PREFIX = "draft:";
 const sending = new Set(); // the chats whose text is on its way from this tab
+const unsaved = new Map(); // the drafts that the browser's storage has no room for
+let newest; // the id of the newest stored message, once the daemon has told it
 
-const read = (chat) => JSON.parse(localStorage.getItem(PREFIX + chat)) ?? { text: "" };
+const read = (chat) => unsaved.get(chat) ?? JSON.parse(localStorage.getItem(PREFIX + chat)) ?? { text: "" };
 
 function write(chat, draft) {
-  if (draft.text) localStorage.setItem(PREFIX + chat, JSON.stringify(draft));
-  else localStorage.removeItem(PREFIX + chat);
+  unsaved.delete(chat);
+  if (!draft.text) return localStorage.removeItem(PREFIX + chat);
+  try {
+    localStorage.setItem(PREFIX + chat, JSON.stringify(draft));
+  } catch {
+    localStorage.removeItem(PREFIX + chat);
+    unsaved.set(chat, draft);
+  }
 }
 
+const saved = () => Object.keys(localStorage).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length));
 const onItsWay = (chat) => (sending.has(chat) ? (read(chat).sent?.text ?? "") : "");
 
 function dropSent(chat) {
@@ -20,15 +29,16 @@ function dropSent(chat) {
   write(chat, { text: sent && text.startsWith(sent.text) ? text.slice(sent.text.length) : text });
 }
 
-export const chatsWithDrafts = () => Object.keys(localStorage).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length));
+export const chatsWithDrafts = () => [...new Set([...unsaved.keys(), ...saved()])];
+export const noteNewest = (id) => (newest = id);
 export const draftOf = (chat) => read(chat).text.slice(onItsWay(chat).length);
 export const isSending = (chat) => sending.has(chat);
 export const setDraft = (chat, text) => write(chat, { ...read(chat), text: onItsWay(chat) + text });
 
-// Hands the draft to `deliver`. `after` is the id of the newest message that is stored.
-export async function sendDraft(chat, after, deliver) {
+// Hands the draft to `deliver`.
+export async function sendDraft(chat, deliver) {
   const text = draftOf(chat);
-  write(chat, { text, sent: { text, after } });
+  write(chat, { text, sent: { text, after: newest } });
   sending.add(chat);
   try {
     await deliver(text);
@@ -45,3 +55,5 @@ export function settleDraft(chat, messages, waiting) {
   const isStored = messages.some(({ id, body }) => id > sent.after && body.role === "user" && body.text === sent.text);
   if (isStored || waiting.includes(sent.text)) dropSent(chat);
 }
+
+addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
