@@ -470,6 +470,30 @@ def test_every_hit_can_be_reached_and_arrivals_move_neither_list_nor_conversatio
     expect(page.said.last).to_be_in_viewport()
 
 
+def test_a_look_at_the_list_at_phone_width_keeps_the_place_in_the_conversation(world, page):
+    for number in range(20):
+        world.send(f"message {number}")
+    page.set_viewport_size(PHONE)
+    page.open()
+    expect(page.said.last).to_be_in_viewport()
+    page.evaluate("scroller.scrollTop = 500")
+    page.get_by_role("button", name="Chats").click()
+    expect(page.box).to_be_hidden()
+    world.send("meanwhile")
+    expect(page.said).to_have_count(42)
+    page.choose("default")
+    expect(page.box).to_be_focused()
+    assert page.evaluate("scroller.scrollTop") == 500
+
+
+def test_a_long_paste_into_the_search_box_is_searched_for(world, page):
+    world.send("語" * 2000)
+    page.open()
+    page.get_by_label("Search all chats").focus()
+    page.keyboard.insert_text("語" * 2000)
+    expect(page.locator(".hit")).to_have_count(1)
+
+
 def test_a_hit_in_a_long_reply_is_marked_and_in_view(world, page):
     filler = "A line of *filler* that goes on.\n\n" * 500
     world.provider.will(say(f"{filler}At the **Café** now.\n\n{filler}"))
@@ -495,7 +519,7 @@ def test_the_box_and_the_conversation_are_the_first_stops_of_tab(world, page):
 
 
 def test_links_tables_and_copying(world, page):
-    reply = "See https://example.com/a and main.py\n\n| n |\n|--:|\n| 1 |\n\n```sh\nls -l\n```"
+    reply = "See https://example.com/a, main.py and [it](a.py)\n\n| n |\n|--:|\n| 1 |\n\n```sh\nls -l\n```"
     world.provider.will(say(reply))
     world.send("hi")
     page.open()

@@ -40,6 +40,7 @@ _EXCERPT = 120
 _IMAGE = re.compile(
     rb'"(?:data:image\\?/\w+;base64,)?((?:iVBORw0KGgo|\\?/9j\\?/|R0lGOD|UklGR.{7}RUJQ)[^"]*)"'
 )
+_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _UNFINISHED = {
     "cancelled": "The reply was stopped.",
     "interrupted": "The daemon stopped before the reply was complete.",
@@ -307,6 +308,8 @@ def _markdown() -> "MarkdownIt":
                 token.attrs["class"] = str(style).removeprefix("text-align:")
 
     markdown = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": True}).disable("image")
+    # Any other link, such as one to a file, would lead to the daemon, under the page's token.
+    markdown.validateLink = lambda url: bool(_LINK.match(url))  # type: ignore[method-assign]
     markdown.core.ruler.push("align_by_class", align_by_class)
     if markdown.linkify:
         markdown.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # or main.py is a link

@@ -45,7 +45,7 @@ function showBanner(text) {
 }
 
 function showList() {
-  if (!$("search").checkVisibility()) go({ list: 1 });
+  if (!$("search").checkVisibility({ visibilityProperty: true })) go({ list: 1 });
 }
 
 const actions = {
