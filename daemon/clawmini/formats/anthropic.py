@@ -24,6 +24,7 @@ from clawmini.formats.message import (
 from clawmini.formats.reply import Reply, Usage
 
 MAX_TOKENS = 8192  # the API requires a limit
+_STAND_ALONE = ("search_result", "tool_reference")  # the API refuses a result that has text beside these
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -92,7 +93,11 @@ def _read_block(block: Json, index: int) -> Part:
             arguments = json.dumps(block.get("input"), ensure_ascii=False)
             return Part("call", arguments, as_str(block.get("id")), as_str(block.get("name")))
         case "tool_result":
-            return read_result(block.get("tool_use_id"), block.get("content"), ("content", index, "content"))
+            content = block.get("content")
+            is_closed = any(one.get("type") in _STAND_ALONE for one in as_dicts(content))
+            return read_result(
+                block.get("tool_use_id"), content, () if is_closed else ("content", index, "content")
+            )
         case "compaction":
             seal = block.get("signature") or block.get("encrypted_content") or block.get("content")
             return Part("summary", as_str(block.get("content")), as_str(seal))

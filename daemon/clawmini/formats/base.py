@@ -80,7 +80,7 @@ class Format(ABC):
 
     def append(self, json: bytes, path: Path, text: str) -> Edit:
         """Adds text after the content at `path` of a message. With no path, after the message's own."""
-        start, end = spans.locate(json, path or ("content",))
+        start, end = spans.locate(json, path or (() if json.startswith(b'"') else ("content",)))
         if json.startswith(b'"', start):
             return end - 1, end - 1, spans.dumps(f"\n\n{text}")[1:-1]
         comma = b"," if json[start + 1 : end - 1].strip() else b""
