@@ -25,6 +25,7 @@ _TOOLS = b'{"role":"system","tools":%b}'
 _SYSTEM = b'{"role":"system","content":%b}'
 _SYSTEM_ROLE = re.compile(rb'"role"\s*+:\s*+"(?:system|developer)"')
 _SECRET = re.compile("auth|secret|headers|api_?key|token", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/@]++(?=@)|(?<=[^/]/)[^/?]{16,}|(?<=\?).+")  # user, long step, query
 _SCHEMAS = ("function", "functionDeclarations", "function_declarations", "parameters", "input_schema")
 _OURS = ClientProfile("", tags=(), context=(), date_lines=())
 
@@ -259,15 +260,21 @@ def _read_headers(request: Request, headers: Mapping[str, str]) -> None:
 def _without_secrets(json: bytes) -> bytes:
     """Blanks the credentials that hosted tools carry, such as those of an MCP server."""
 
-    def blanked(value: Any, is_secret: bool) -> Any:
+    def blanked(value: Any, is_secret: bool, field: str = "") -> Any:
         if isinstance(value, list):
             return [blanked(item, is_secret) for item in value]
         if isinstance(value, dict):
             return {
-                name: item if name in _SCHEMAS else blanked(item, is_secret or bool(_SECRET.search(name)))
+                name: item
+                if name in _SCHEMAS
+                else blanked(item, is_secret or bool(_SECRET.search(name)), name)
                 for name, item in value.items()
             }
-        return "[key]" if is_secret and isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return (
+            "[key]" if is_secret else _SECRET_IN_URL.sub("[key]", value) if field.endswith("url") else value
+        )
 
     tools = spans.loads(json)
     return json if (safe := blanked(tools, is_secret=False)) == tools else spans.dumps(safe)
