@@ -8,7 +8,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
 from msgspec import Struct
@@ -28,7 +28,7 @@ T = TypeVar("T")
 ABANDONED = timedelta(minutes=30)  # idle for this much more than twice as long as its twin
 _BATCH_GAP = timedelta(seconds=15)  # twins that start this close together are a program's
 _TELLING = 200  # so many characters do not come twice by chance
-_NO_STOCK_PHRASE = 12  # characters; "yes" or "go on" can well be said in two forks
+NO_STOCK_PHRASE = 12  # characters; "yes" or "go on" can well be said in two forks
 RECENT = 16  # calls of a chat, or chats, that are looked at when no key leads to one
 _MOST_WITH_GAPS = 8
 
@@ -76,8 +76,17 @@ class Aligner(Struct):
     def _pairings(self) -> list[Pairing]:
         last = next(self._said())
         found, has_twin = self._bringing_last(last)
-        pairings = {(one.call_id, one.reply_id): self._pair(one, last, one.found_id) for one in found}
-        complete = [pairing for pairing in pairings.values() if not pairing.missing]
+        pairings: dict[tuple[int, int | None], list[Pairing]] = {}
+
+        def pair(candidates: list[Candidate], *, at_found: bool = False) -> list[Pairing]:
+            """Tries each call once, or at each of its messages that equal the last."""
+            for one in dict.fromkeys(candidates):
+                tried = pairings.setdefault((one.call_id, one.reply_id), [])
+                if not tried or (at_found and one.found_id):
+                    tried.append(self._pair(one, last, one.found_id if at_found else None))
+            return [pairing for tried in pairings.values() for pairing in tried if not pairing.missing]
+
+        complete = pair(found, at_found=True)
         if complete and (has_twin or self._is_telling() or complete[0].proven):
             return complete
         entries = self.request.entries
@@ -85,16 +94,25 @@ class Aligner(Struct):
         for compaction in next(map(self._bringing, summaries), [])[:1]:  # it names the chat as a session does
             self.session_chat = self.session_chat or compaction.chat_id
         known = (at for at in islice(self._said(), 1, None) if messages.has_key(self.db, entries[at].key))
-        earlier = filter(None, map(self._bringing, known))
-        for candidate in (*next(earlier, []), *next(earlier, []), *self._resembling(last)):
-            if (candidate.call_id, candidate.reply_id) not in pairings:
-                pairings[candidate.call_id, candidate.reply_id] = self._pair(candidate, last, None)
-        if complete := [pairing for pairing in pairings.values() if not pairing.missing]:
+        earlier = list(islice(filter(None, map(self._bringing, known)), 2))
+        if complete := pair([*chain(*earlier), *self._resembling(last)]):
             return complete
-        closest = sorted(pairings.values(), key=lambda one: (len(one.missing), -one.candidate.call_id))
-        for pairing in closest[:_MOST_WITH_GAPS]:
+        # A pairing that breaks at once says little yet, so the rarest known message's calls go first.
+        leads = {one.call_id for one in min(earlier, key=len, default=[])[: _MOST_WITH_GAPS // 2]}
+
+        def distance(pairing: Pairing) -> tuple[int, ...]:
+            call = pairing.candidate
+            return (
+                call.call_id not in leads,
+                call.chat_id != self.session_chat,
+                len(pairing.missing),
+                -call.call_id,
+            )
+
+        closest = sorted(chain(*pairings.values()), key=distance)[:_MOST_WITH_GAPS]
+        for pairing in closest:
             pairing.fill_gaps()
-        return closest[:_MOST_WITH_GAPS]
+        return closest
 
     def _bringing(self, index: int) -> list[Candidate]:
         entry = self.request.entries[index]
@@ -103,14 +121,14 @@ class Aligner(Struct):
 
     def _bringing_last(self, last: int) -> tuple[list[Candidate], bool]:
         """Returns the calls that brought the last message, and whether one had just this history too."""
-        found, chain = self._bringing(last), xxh3_64_digest(self.links)
-        twins = [one for one in found if one.chain == chain]
+        found, whole = self._bringing(last), xxh3_64_digest(self.links)
+        twins = [one for one in found if one.chain == whole]
         if len(found) == 1:
             return found, bool(twins)
-        others = [one for one in found if one.chain != chain]
+        others = [one for one in found if one.chain != whole]
         if len(found) == MOST_CANDIDATES:  # there may be more
             if others or not all(map(self._has_same_setup(), twins)):
-                twins = calls.twins(self.db, chain, self._setups()) or calls.bringing(self.db, "chain", chain)
+                twins = calls.twins(self.db, whole, self._setups()) or calls.bringing(self.db, "chain", whole)
             if self.session_chat:
                 others += calls.latest(self.db, self.session_chat, RECENT)
         if twins and self._is_telling():
@@ -123,8 +141,8 @@ class Aligner(Struct):
     def _resembling(self, last: int) -> list[Candidate]:
         """Returns calls that the history may end with, though the client has changed what they brought."""
         is_reply = self.request.entries[last].role == "assistant"
-        before = next(islice(self._said(), 1 + is_reply, None), None)
-        found = calls.bringing(self.db, "chain", chain_after(self.request, before))
+        asked = next(islice(self._said(), is_reply, None), 0)
+        found = calls.bringing(self.db, "chain", chain_at(self.request, asked))
         if self.session_chat:
             return found + calls.latest(self.db, self.session_chat, RECENT)
         found = list(
@@ -167,8 +185,19 @@ class Aligner(Struct):
         return [one for one in best if one.candidate.chat_id in chats]
 
     def _rank(self, pairing: Pairing) -> tuple[int, ...]:
-        missing = sum(not self.request.entries[at].summarises for at in pairing.missing)
-        return pairing.proven, -missing, pairing.candidate.chat_id == self.session_chat
+        is_its_session = pairing.candidate.chat_id == self.session_chat
+        return (
+            pairing.proven,
+            -self._unknown(pairing),
+            is_its_session,
+            -len(pairing.vague),
+            -len(pairing.missing),
+        )
+
+    def _unknown(self, pairing: Pairing) -> int:
+        """Counts the messages that a pairing should explain and does not. Results can be new anywhere."""
+        missing = (self.request.entries[at] for at in pairing.missing)
+        return sum(not entry.summarises and entry.role != "tool" for entry in missing)
 
     def _likeliest(self, twins: list[Candidate]) -> list[Candidate]:
         """Chooses among calls that a request continues equally well. If it cannot, it returns several."""
@@ -178,7 +207,7 @@ class Aligner(Struct):
         in_one_chat = len({one.chat_id for one in recent}) == 1
         likeliest = sorted(recent if in_one_chat else still_open or recent, key=lambda one: one.call_id)
         question = next((at for at in self._said() if self.request.entries[at].role == "user"), 0)
-        if in_one_chat and self.request.entries[question].size >= _NO_STOCK_PHRASE:
+        if in_one_chat and self.request.entries[question].size >= NO_STOCK_PHRASE:
             return likeliest[-1:]  # it was asked again, to get another reply
         times = [datetime.fromisoformat(one.started_at) for one in likeliest]
         if any(later - earlier > _BATCH_GAP for earlier, later in pairwise(times)):
@@ -222,11 +251,14 @@ class Aligner(Struct):
         paired = len(self.links) // 8 - len(pairing.missing)
         if not paired or pairing.candidate.chat_id == self.session_chat:
             return bool(paired)
-        if (paired > 1 and not pairing.missing) or pairing.proven:
+        if (paired > max(1, len(pairing.vague)) and not pairing.missing) or pairing.proven:
             return True
+        if paired == len(pairing.vague):
+            return False
         if paired == 1:
             return self._is_unanswered_opening(pairing)
-        if paired > len(pairing.missing) or self._is_telling(pairing.rows):
+        firm = [None if at in pairing.vague else row for at, row in enumerate(pairing.rows)]
+        if paired - len(pairing.vague) > self._unknown(pairing) or self._is_telling(firm):
             return True
         # Much is unknown: is it ours with other examples in front, or a stranger that ends as ours did?
         kept = {row.id for row in pairing.rows if row}
@@ -246,9 +278,10 @@ class Aligner(Struct):
         return may_have_a_piece or (call.started_at > iso(self.now - ABANDONED) and not has_reply)
 
 
-def chain_after(request: Request, index: int | None) -> bytes:
+def chain_at(request: Request, index: int) -> bytes:
     """Returns the chain of a question or result, which is found by the message before it."""
-    return xxh3_64_digest(b"after" + (b"" if index is None else request.entries[index].link))
+    links = (request.entries[at].link for at in reversed(range(index)))
+    return xxh3_64_digest(b"after" + next(filter(None, links), b""))
 
 
 def _parent_of_first(pairing: Pairing) -> int | None:

@@ -67,8 +67,8 @@ def read_entry(whole: Message, own: Message, json: bytes, json_digest: int, prof
     if whole.role == "user":
         entry.blocks = tuple([(part.digest, part.path) for part in whole.texts if part.text.strip()])
     if own.role == "user":
-        paths = [part.path for part in own.texts]
-        entry.typed = (RESULT,) * paths.count(()) if entry.result else ()
+        paths = {part.path for part in own.texts}
+        entry.typed = tuple([RESULT for part in own.texts if not part.path]) if entry.result else ()
         entry.typed += tuple([block for block, path in entry.blocks if path in paths])
         entry.identified = bool(_lasting_id(own))
     if profile.side or profile.synthetic or profile.ambiguous:

@@ -37,6 +37,7 @@ class Pairing:
         self.rows: list[Row | None] = [None] * len(request.entries)
         self.unchanged = range(0)  # indexes that have the same bytes on both sides
         self.loose = 0  # pairs that only resemble each other
+        self.vague: set[int] = set()  # indexes of calls and results that would fit any agent's
         self.missing: list[int] = []  # indexes of the history's messages that have no pair
         self._db, self._request, self._end = db, request, end
         self._digests = digests  # of the stored messages, less the reply
@@ -105,10 +106,15 @@ class Pairing:
         """Walks on through messages that the earlier call had left out, which a client can bring back."""
         if here < self._request.prompt_length:
             return
-        first = next((row for row in self.rows[here + 1 :] if row and not row.is_background), None)
-        if first and first.parent_id and first.parent_id != (there >= 0 and self.stored[there].id):
-            ancestors = messages.ancestors(self._db, first.parent_id, here + 1)
-            self._walk(here, ancestors, len(ancestors) - 1)
+        later = (self.rows[at] for at in range(here + 1, self._end))
+        parent_id = next((row.parent_id for row in later if row and not row.is_background), None)
+        if there >= 0 and parent_id == self.stored[there].id:
+            return
+        most = 2  # few at first, as the walk mostly ends at once
+        while parent_id and here >= 0:
+            ancestors = messages.ancestors(self._db, parent_id, most)
+            here, there = self._walk(here, ancestors, len(ancestors) - 1)
+            parent_id, most = ancestors[0].parent_id if there < 0 else None, most * 4
 
     def _pair(self, here: int, row: Row) -> bool:
         entry = self._request.entries[here]
@@ -119,6 +125,8 @@ class Pairing:
                 if not resembles(self._db, self._request, here, row):
                     return False
                 self.loose += 1
+            if (entry.calls_tools or entry.role == "tool") and (entry.key != row.key or not entry.size):
+                self.vague.add(here)
         self.rows[here] = row
         return True
 
@@ -142,7 +150,8 @@ def resembles(db: Connection, request: Request, index: int, row: Row) -> bool:
     short, long = _words(message.text, record["content"])
     rest = iter(long)
     is_cut_in_a_word = record["partial"] and record["content"].startswith(message.text)
-    return bool(short and (all(word in rest for word in short) or is_cut_in_a_word))
+    is_continued = message.text.startswith(record["content"])
+    return bool(short and (all(word in rest for word in short) or is_cut_in_a_word or is_continued))
 
 
 def is_wrapped(first: str, second: str) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from clawmini.core import linking
-from clawmini.core.alignment import ABANDONED, RECENT, Aligner, Alignment
+from clawmini.core.alignment import ABANDONED, NO_STOCK_PHRASE, RECENT, Aligner, Alignment, chain_at
 from clawmini.core.pairing import is_wrapped
 from clawmini.core.request import Request
 from clawmini.history import calls, chats, messages
@@ -17,6 +17,7 @@ from clawmini.history.threads import Threads
 from clawmini.times import iso
 
 RETRY_WINDOW = timedelta(minutes=10)
+_MOST_MERGED = 32
 
 
 class Place(Struct):
@@ -27,7 +28,7 @@ class Place(Struct):
         None  # the call that it goes on from, if the provider holds the messages up to there
     )
     parent: Row | None = None  # that call's last message
-    merged: Row | None = None  # an unanswered message that the client has made part of the new one
+    merged: Row | None = None  # an earlier message that the client has made part of the new one
 
 
 def place(
@@ -61,8 +62,10 @@ def place(
         takes_it = session and not request.parent_session and chats.claim(db, found.chat_id, session)
         chat_id = found.chat_id if takes_it or not session else None
     merged = None
-    if first_new < count and (chat_id or (not session and first_new == request.prompt_length)):
-        chat_id, merged = _merged(db, threads, request, first_new, found, chat_id, now)
+    home = chat_id or (found.chat_id if is_found else None)
+    if first_new < count and (home or (not session and first_new == request.prompt_length)):
+        merged_in, merged = _merged(db, threads, request, first_new, found, home, now)
+        chat_id = chat_id if home else merged_in
     if request.profile.name and not session and not request.is_side:
         chat_id = linking.link(db, request, chat_id, iso(now - RETRY_WINDOW))
     return Place(chat_id or _new_chat(db, request), found, first_new, held, parent, merged)
@@ -75,8 +78,23 @@ def take_prefill(db: Connection, request: Request, links: bytes) -> str:
         return ""
     if request.options.compacts or calls.bringing(db, "chain", xxh3_64_digest(links)):
         return ""
+    text = request.message(len(request.entries) - 1).text
+    if _continues_a_reply(db, request, text):
+        return ""
     request.entries[-1] = last.as_background()
-    return request.message(len(request.entries) - 1).text or " "
+    return text or " "
+
+
+def _continues_a_reply(db: Connection, request: Request, text: str) -> bool:
+    """Tells whether a last reply opens with one that its question got, so that the model wrote it."""
+    asked = len(request.entries) - 2
+    if asked < 0 or len(text) < NO_STOCK_PHRASE:
+        return False
+    found, chain = calls.bringing(db, "key", request.entries[asked].key), chain_at(request, asked)
+    replies = (messages.text_of(db, one.reply_id) for one in found if one.reply_id and one.chain == chain)
+    return any(
+        len(one["content"]) >= NO_STOCK_PHRASE and text.startswith(one["content"]) for one in replies if one
+    )
 
 
 def _place_own(db: Connection, threads: Threads, request: Request, chat_id: int) -> Place:
@@ -116,37 +134,49 @@ def _merged(
     chat_id: int | None,
     now: datetime,
 ) -> tuple[int | None, Row | None]:
-    """Finds an unanswered message that the new one at `index` opens with, and its chat."""
+    """Finds an earlier message that the new one at `index` opens with, and its chat."""
     entry = request.entries[index]
     if entry.role != "user" or not (len(entry.typed) > 1 or entry.result):
-        return chat_id, None
+        return None, None
     before = last_said(found.rows, index)
-    for call in calls.latest(db, chat_id, RECENT) if chat_id else calls.latest_of_each_chat(db, RECENT):
-        if call.outcome == "ok" or not (chat_id or call.started_at > iso(now - ABANDONED)):
-            continue
-        rows = threads.of(call.call_id).rows
-        said = [row for row in reversed(rows[-8:]) if not row.is_background]
+    latest = calls.latest(db, chat_id, RECENT) if chat_id else calls.latest_of_each_chat(db, RECENT)
+    since = "" if chat_id else iso(now - ABANDONED)
+    candidates = [call for call in latest if call.outcome != "ok" and call.started_at > since]
+    if before:  # which vouches for it, even if it is old or had a reply that the client does not hold
+        candidates += calls.bringing(db, "chain", chain_at(request, index))
+    elif chat_id and request.profile.queues:  # or the first block would be stored as typed just now
+        candidates = latest
+    openings = []
+    for call in candidates:
+        if before and call.found_id and before.id not in messages.line_of(db, call.found_id, _MOST_MERGED):
+            continue  # spares reading another conversation's thread
+        said = [row for row in reversed(threads.of(call.call_id).rows[-8:]) if not row.is_background]
         is_in_its_place = said and [row.id for row in said[1:2]] == ([before.id] if before else [])
-        if is_in_its_place and (row := _as_opening(db, request, index, said[0])):
-            return call.chat_id, row
-    return chat_id, None
+        if is_in_its_place and (row := _as_opening(db, request, index, said[0], exact=call.outcome == "ok")):
+            openings.append((call.chat_id, row))
+    return max(openings, key=lambda one: (len(one[1].stamps), one[1].id), default=(None, None))
 
 
-def _as_opening(db: Connection, request: Request, index: int, row: Row) -> Row | None:
-    """Returns a row with its stamps on the first blocks of a new message, if that is what they hold."""
-    entry = request.entries[index]
+def _as_opening(db: Connection, request: Request, index: int, row: Row, *, exact: bool) -> Row | None:
+    """Returns a row with its stamps, as far as the first blocks of a new message hold what they are on."""
+    entry, message = request.entries[index], request.message(index)
+    stored = (messages.text_of(db, row.id) or {"content": ""})["content"]
     if row.role == "tool":
-        return row if entry.result else None
-    blocks, earlier = [stamp.on for stamp in row.stamps if stamp.on != RESULT], iter(entry.typed[:-1])
-    if not blocks or not all(block in earlier for block in blocks[:-1]):
-        return None
-    rest, stored = list(earlier), messages.text_of(db, row.id)
-    if blocks[-1] in rest:
-        return row
-    texts = [part.text for part in request.message(index).texts if part.text.strip()]
-    if rest and stored and is_wrapped(texts[-1 - len(rest)], stored["content"]):
-        return replace(row, stamps=(*row.stamps[:-1], replace(row.stamps[-1], on=rest[0])))
-    return None
+        is_same = not exact or stored == storable(message.with_role("tool").text)
+        return row if entry.result and is_same else None
+    earlier, at, kept = entry.typed[:-1], 0, 0
+    for stamp in row.stamps:
+        if stamp.on in earlier[at:]:
+            at = earlier.index(stamp.on, at) + 1
+        elif stamp.on != RESULT or not entry.result or RESULT in entry.typed:
+            break
+        kept += 1
+    if not (dropped := len(row.stamps) - kept):
+        return row if kept else None
+    texts = [part.text for part in message.texts if part.text.strip()]
+    if dropped == 1 and earlier[at:] and not exact and is_wrapped(texts[at - len(entry.typed)], stored):
+        return replace(row, stamps=(*row.stamps[:-1], replace(row.stamps[-1], on=earlier[at])))
+    return replace(messages.ancestors(db, row.id, dropped + 1)[0], stamps=row.stamps[:kept]) if kept else None
 
 
 def _new_chat(db: Connection, request: Request) -> int:

@@ -92,12 +92,13 @@ def edits_of(wire: Format, json: bytes, entry: Entry, row: Row, style: str, *, u
     """Returns the edits, in order, that stamp one message and leave its date line out."""
     edits: list[Edit] = [(*row.date_line, b"")] if undated and row.date_line else []
     blocks = reversed(entry.blocks)  # so that two blocks of the same text each get their own
+    split: dict[spans.Span, object] = {}
     for stamp in reversed(row.stamps) if style != OFF else ():
         before, after = words_of(stamp, style, undated)
         if stamp.on in (END, NOTE, RESULT):
             edits.append(wire.append(json, entry.result if stamp.on == RESULT else (), after))
         elif (path := next((path for block, path in blocks if block == stamp.on), None)) is not None:
-            start, end = spans.locate(json, path)
+            start, end = spans.locate(json, path, split)
             edits.append((start + 1, start + 1, spans.dumps(before)[1:-1]))
             if after:
                 edits.append((end - 1, end - 1, spans.dumps(after)[1:-1]))

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clawmini.core import stamping
-from clawmini.core.alignment import chain_after
+from clawmini.core.alignment import chain_at
+from clawmini.core.pairing import is_wrapped
 from clawmini.core.placing import Place
 from clawmini.core.request import Request
 from clawmini.formats.message import Message
@@ -67,13 +68,19 @@ class Storer(Struct):
             RESULT: bool(entry.result),
             NOTE: bool(entry.blocks),
         }
-        stamps = [stamp for stamp in row.stamps if fits.get(stamp.on) or entry.has_block(stamp.on)]
+        fits |= {block: True for block, _ in entry.blocks}
+        stamps = [stamp for stamp in row.stamps if fits.get(stamp.on)]
         last = row.stamps[-1] if row.stamps else None
-        if last and last not in stamps and entry.role == "user" and last.on not in (RESULT, NOTE):
-            message = self.request.message(index)
+        if last and last not in stamps and entry.typed and last.on not in (RESULT, NOTE):
+            message, block = self.request.message(index), entry.typed[-1]
             words = "".join(style_named(self.arrival.style).stamp(last.moment)).strip()
-            if not (tells_its_time(message.text, last.moment) or (words and words in message.text)):
-                stamps += [replace(last, on=entry.typed[-1])] if entry.typed else []
+            if entry.typed.count(block) <= sum(stamp.on == block for stamp in stamps):
+                # It is a message that was merged into this one. If it could be either, its time is in doubt.
+                stored, typed = messages.text_of(self.db, row.id), message.last_text
+                if stored and typed and is_wrapped(typed.text, stored["content"]):
+                    stamps = [stamp for stamp in stamps if stamp.on != block]
+            elif not (tells_its_time(message.text, last.moment) or (words and words in message.text)):
+                stamps.append(replace(last, on=block))
         return self._as_sent(index, row, tuple(stamps), may_cut=bool(row.date_line))
 
     def _as_sent(self, index: int, row: Row, stamps: tuple[Stamp, ...], *, may_cut: bool) -> Row:
@@ -111,8 +118,7 @@ class Storer(Struct):
             if entry.role == "user":
                 message, parent, earlier = self._add_leading(index, message, parent)
             moment, stamp_on = self._decide(index, message, earlier)
-            said = (at for at in reversed(range(index)) if request.entries[at].role != "system")
-            found_by = chain_after(request, next(said, None))
+            found_by = chain_at(request, index)
         elif entry.role == "user" and message.results:  # a row of their own makes them searchable
             results, parent_id = Message("tool", list(message.results)), parent.id if parent else None
             parent = messages.add(
@@ -167,19 +173,15 @@ class Storer(Struct):
                 parent_id=parent.id if parent else None, moment=moment, stamp_on=stamp_on and block,
             )  # fmt: skip
             stamps += parent.stamps
-        return (
-            message.with_parts([part for part in message.parts if part not in texts[:done]]),
-            parent,
-            stamps,
-        )
+        gone = set(map(id, texts[:done]))
+        return message.with_parts([part for part in message.parts if id(part) not in gone]), parent, stamps
 
     def _decide(self, index: int, message: Message, earlier: tuple[Stamp, ...]) -> tuple[Moment, str | None]:
         entries, arrival = self.request.entries, self.arrival
         is_last = not any(entry.role != "system" for entry in entries[index + 1 : index + 2])
         interval = arrival.tool_interval if is_last and not self.request.options.results_are_data else None
-        moment, stamp_on = stamping.decide(
-            message, arrival.moment, self._last_stamp(index, earlier), interval
-        )
+        previous = self._last_stamp(index, earlier) if is_last or message.role == "user" else None
+        moment, stamp_on = stamping.decide(message, arrival.moment, previous, interval)
         # The block can hold more than the person typed.
         return moment, entries[index].typed[-1] if stamp_on and entries[index].typed else stamp_on
 

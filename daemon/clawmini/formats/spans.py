@@ -74,11 +74,13 @@ def objects(data: bytes, span: Span) -> list[Span]:
     return found
 
 
-def locate(data: bytes, path: tuple[str | int, ...]) -> Span:
-    """Finds the value at a path of keys and indexes."""
-    span = (0, len(data))
+def locate(data: bytes, path: tuple[str | int, ...], split: dict[Span, Any] | None = None) -> Span:
+    """Finds the value at a path of keys and indexes. `split` keeps the work for other paths in this data."""
+    span, split = (0, len(data)), {} if split is None else split
     for step in path:
-        span = fields(data, span)[step] if isinstance(step, str) else objects(data, span)[step]
+        if span not in split:
+            split[span] = fields(data, span) if isinstance(step, str) else objects(data, span)
+        span = split[span][step]
     return span
 
 

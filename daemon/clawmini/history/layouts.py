@@ -85,11 +85,21 @@ def load(db: Connection, call_id: int) -> list[int]:
 
 def borrowed(db: Connection, calls: Iterable[Record]) -> Iterator[tuple[int, Record]]:
     """Yields each message that one of the calls holds and another chat owns, with that call."""
+    # A message holds those that were merged into it: they have its chain, or no bytes of their own.
+    query = """
+        WITH RECURSIVE held (id, chat_id, parent_id, key, chain) AS (
+            SELECT id, chat_id, parent_id, key, chain FROM messages WHERE id >= ? AND id < ?
+            UNION ALL
+            SELECT m.id, m.chat_id, m.parent_id, held.key, held.chain
+            FROM held JOIN messages AS m ON m.id = held.parent_id
+            WHERE m.id < held.id AND held.key NOTNULL
+                AND (m.chain = held.chain OR m.key ISNULL AND m.wire ISNULL)
+        ) SELECT id FROM held WHERE chat_id != ?
+    """
     seen: set[tuple[range, int]] = set()
     for call in calls:
         for in_base, run in runs_of(call["layout"]):
             if not in_base and (run, call["chat_id"]) not in seen:
                 seen.add((run, call["chat_id"]))
-                query = "SELECT id FROM messages WHERE id >= ? AND id < ? AND chat_id != ?"
                 for (message_id,) in db.execute(query, (run.start, run.stop, call["chat_id"])):
                     yield message_id, call

@@ -157,12 +157,17 @@ def rows(db: Connection, ids: Sequence[int]) -> list[Row]:
 
 def ancestors(db: Connection, row_id: int | None, most: int) -> list[Row]:
     """Returns a message with those before it in its conversation, oldest first."""
+    return rows(db, line_of(db, row_id, most))
+
+
+def line_of(db: Connection, row_id: int | None, most: int) -> list[int]:
+    """Returns the ids of those ancestors."""
     query = """
         WITH RECURSIVE line (id) AS (
             SELECT ? UNION ALL SELECT parent_id FROM messages JOIN line USING (id) LIMIT ?
         ) SELECT id FROM line WHERE id IS NOT NULL
     """
-    return rows(db, [found[0] for found in db.execute(query, (row_id, most))][::-1])
+    return [found[0] for found in db.execute(query, (row_id, most))][::-1]
 
 
 def text_of(db: Connection, row_id: int) -> Record | None:
