@@ -44,6 +44,11 @@ CREATE TABLE search_blocks (
 );
 INSERT INTO search_blocks SELECT id / 1024, max(coalesce(created_at, stored_at)) FROM messages GROUP BY 1;
 
+CREATE TABLE deleted_sessions (
+    digest BLOB PRIMARY KEY, -- of a client's id for a deleted chat
+    deleted_at TEXT NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE imported_files (
     version BLOB PRIMARY KEY -- a digest of another tool's file's path, size and times
 ) WITHOUT ROWID;

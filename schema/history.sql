@@ -150,6 +150,11 @@ END;
 
 CREATE INDEX messages_by_parent ON messages (chat_id, parent_id) WHERE parent_id IS NOT NULL;
 
+CREATE TABLE deleted_sessions (
+    digest BLOB PRIMARY KEY, -- of a client's id for a deleted chat
+    deleted_at TEXT NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE imported_files (
     version BLOB PRIMARY KEY -- a digest of another tool's file's path, size and times
 ) WITHOUT ROWID;

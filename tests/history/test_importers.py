@@ -84,6 +84,10 @@ def test_claude_code_keeps_what_was_typed_and_counts_each_reply_once(idle, tmp_p
     log.add("system", subtype="compact_boundary", parentUuid=None, logicalParentUuid=before)
     log.user("A summary.", isCompactSummary=True)
     log.user("<task-notification>ended</task-notification>")
+    log.user("Go on with the plan.", origin={"kind": "auto-continuation"})
+    log.add(
+        "attachment", attachment={"type": "queued_command", "prompt": "x", "origin": {"kind": "observer"}}
+    )
     log.reply("Tidy.")
     log.records += [
         *log.records[:3],
@@ -160,8 +164,55 @@ def test_clients_files_are_found_only_read_and_topped_up(idle, tmp_path):
     ]
     assert len(idle.sql(TOKENS)) == 4
 
-    idle.cli("chats", "delete", "claude/hello", "--yes")
-    assert idle.cli("import", "claude").stdout.startswith("Imported 4 ")
+
+def test_a_deleted_chat_takes_its_subagents_along_and_no_import_brings_them_back(idle, tmp_path):
+    folder, log = tmp_path / "in", exchange(ClaudeCode(), "A secret.")
+    log.save(folder / "s1.jsonl")
+    exchange(ClaudeCode(agent="a1"), "Use the secret.").save(folder / "agent-a1.jsonl")
+    exchange(ClaudeCode("s2"), "Another.").save(folder / "s2.jsonl")
+    idle.cli("import", folder)
+    assert "Deleted 2 chat(s)" in idle.cli("chats", "delete", "claude/a-secret", "--yes").stderr
+    assert idle.cli("import", folder).stdout.startswith("Imported 0 ")
+
+    log.now = datetime(2200, 1, 1, tzinfo=UTC)
+    exchange(log, "Afterwards.").save(folder / "s1.jsonl")
+    assert idle.cli("import", folder).stdout.startswith("Imported 2 message(s); 2 of deleted chats")
+    assert idle.said() == ["Another.", "Afterwards."]
+    assert not idle.sql("SELECT 1 FROM history WHERE chat || content LIKE '%secret%'")
+    assert idle.cli("import", folder, "--deleted").stdout.startswith("Imported 4 message(s); 4 were there")
+
+
+def test_a_turn_that_waits_hours_for_a_permission_loses_no_result(idle, tmp_path):
+    log, first, second = ClaudeCode(), tool_use(), tool_use()
+    log.user("Go.")
+    log.reply(first, second)
+    log.result(first, "at once")
+    path = log.save(tmp_path / "a.jsonl")
+    os.utime(path, (0, path.stat().st_mtime - 12 * 3600))
+    idle.cli("import", path)
+    log.result(second, "next morning")
+    log.reply("Done.")
+    idle.cli("import", log.save(path))
+    assert ("tool", "at once\n\nnext morning") in rows(idle)
+
+
+def test_a_tool_call_does_not_decide_the_format(idle, tmp_path):
+    call, log = tool_use(type="session_meta", mapping={}, chat_messages=[], parentUuid=None), ClaudeCode()
+    log.user("In a terminal.")
+    log.reply(call)
+    aged(log.save(tmp_path / "in/a.jsonl"))
+    said = [{"sender": "human", "text": "On the web."}, {"sender": "assistant", "content": [call]}]
+    write_json(tmp_path / "in/b.json", [{"uuid": "c", "chat_messages": said}])
+    idle.cli("import", tmp_path / "in")
+    assert idle.said() == ["In a terminal.", "On the web."]
+
+
+def test_codex_records_that_share_a_number_all_survive_an_export(idle, new_world, tmp_path):
+    log, other = exchange(exchange(Codex(), "One."), "Two."), new_world()
+    log.records = [record | {"ordinal": 0} for record in log.records]
+    idle.cli("import", log.save(tmp_path / "a.jsonl"))
+    other.cli("import", "-", input=idle.cli("export").stdout)
+    assert other.said() == ["One.", "Two."]
 
 
 def test_a_turn_that_is_under_way_waits_for_the_next_import(idle, tmp_path):

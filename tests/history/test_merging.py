@@ -55,6 +55,11 @@ def test_a_chat_that_went_on_in_both_places_is_sent_in_time_order(world, new_wor
         "tool",
         "assistant",
     ]
+    for count, expected in (("0", order), ("4", order[-4:])):
+        listed = world.objects("history", "--chat", "default", "--role", "user", "-n", count)
+        assert [message["content"] for message in listed] == expected
+    markdown = world.cli("export", "--markdown").stdout
+    assert markdown.index("there, first") < markdown.index("here, second")
     world.at("2026-03-30 08:00").send("the clock was set back")
     assert [text.partition("] ")[2] for text in world.provider.last.texts] == [
         *order,

@@ -64,7 +64,10 @@ def _delete(invocation: Invocation, arguments: Namespace) -> None:
         raise ClawminiError("give either a chat's name or --before WHEN")
     with invocation.database(write=True) as db:
         before = invocation.parse_past(arguments.before)
-        ids = stored.idle_since(db, before) if before else [stored.require(db, arguments.name)]
+        if before:
+            ids = stored.idle_since(db, before)
+        else:
+            ids = deleting.with_subagents(db, stored.require(db, arguments.name))
         if not ids:
             return note("No chat has been idle for that long")
         side = (

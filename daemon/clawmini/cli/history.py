@@ -12,7 +12,7 @@ from clawmini.cli.output import inert, note, one_line, show, show_object, styled
 from clawmini.cli.parser import ALL
 from clawmini.history import browse, chats
 from clawmini.history.branches import Branches
-from clawmini.history.database import Connection, Record
+from clawmini.history.database import Record
 from clawmini.history.query import Query
 from clawmini.names import check_text
 
@@ -50,10 +50,12 @@ def history(arguments: Namespace) -> None:
                 show_all(reversed(list(first)) if arguments.follow else first)
                 if sys.stdout.isatty() and next(hits, None):
                     note(f"These are the newest {arguments.n}; -n 0 shows all.")
+        elif merged := browse.merged(db, wanted):
+            show_all(_last(merged, arguments.n))
         elif arguments.n == ALL:
             show_every(wanted)
         else:
-            show_all(_last(db, wanted, arguments.n))
+            show_all(_last(browse.messages(db, wanted, arguments.n + 1), arguments.n))
         while arguments.follow:
             sys.stdout.flush()
             time.sleep(POLL_SECONDS)
@@ -71,8 +73,7 @@ def history(arguments: Namespace) -> None:
                     show_every(added)
 
 
-def _last(db: Connection, wanted: browse.Filter, count: int) -> Iterable[Record]:
-    found = browse.messages(db, wanted, count + 1)
+def _last(found: list[Record], count: int) -> list[Record]:
     if len(found) > count and sys.stdout.isatty():
         note(f"These are the last {count}; -n 0 shows all.")
     return found[-count:]

@@ -43,7 +43,7 @@ def import_history(arguments: Namespace) -> None:
     rename = None if arguments.chat is None else check_chat_name(arguments.chat)
     invocation = Invocation(arguments).require_settings()
     with invocation.database(write=True) as db:
-        job = _Import(invocation, db, rename, named)
+        job = _Import(invocation, db, rename, named, restores=arguments.deleted)
         try:
             job.run(paths)
         finally:
@@ -71,7 +71,10 @@ def _list_found(clients: dict[str, list[str]]) -> None:
 
 
 class _Import:
-    def __init__(self, invocation: Invocation, db: Connection, rename: str | None, named: str) -> None:
+    def __init__(
+        self, invocation: Invocation, db: Connection, rename: str | None, named: str, *, restores: bool
+    ) -> None:
+        self._restores = restores
         self.progress = _Progress()
         self.versions: list[bytes] = []  # of the files that need not be read again
         self._invocation, self._db, self._rename, self._named = invocation, db, rename, named
@@ -102,7 +105,7 @@ class _Import:
         self._note(f"error: {name}: {error}")
 
     def _import(self, source: Source) -> None:
-        if importing.is_unchanged(self._db, source.version):
+        if not self._restores and importing.is_unchanged(self._db, source.version):
             self._counts["unchanged"] += 1
             return
         skipped, self._bytes_before = Skipped(), self._bytes
@@ -140,10 +143,14 @@ class _Import:
     ) -> None:
         if self._rename:
             raise ClawminiError("--chat is only for clawmini's files; use `chats rename` after the import")
-        job = TranscriptImport(self._db, self._invocation.zone, system_clock(), is_live=source.is_live)
+        job = TranscriptImport(
+            self._db, self._invocation.zone, system_clock(), is_live=source.is_live, restores=self._restores
+        )
         with importing.exclusively(self._db, self._invocation.workspace.database):
             job.run(reader(file, skipped))
-        self._counts.update(added=job.added, known=job.known, unfinished=not job.is_whole)
+        self._counts.update(
+            added=job.added, known=job.known, deleted=job.deleted, unfinished=not job.is_whole
+        )
         if job.is_whole and source.version:
             self.versions.append(source.version)
 
@@ -164,6 +171,7 @@ class _Import:
             raise ClawminiError(f"{self._named} is in no known format; {_NO_FORMAT}")
         details = {
             "known": "were there already",
+            "deleted": "of deleted chats were left out (--deleted brings them back)",
             "unchanged": "file(s) had not changed",
             "records": "unknown record(s) were skipped",
             "other": "file(s) hold no conversation",

@@ -106,6 +106,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         [
             _option("source", nargs="?", help="a file, zip or folder; claude or codex; - for stdin"),
             _option("--chat", metavar="NAME", help="the name for a chat of clawmini's"),
+            _flag("--deleted", help="also bring back other tools' chats that you have deleted here"),
         ],
     ),
     "export": (

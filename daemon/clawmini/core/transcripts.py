@@ -17,7 +17,7 @@ from clawmini.formats import FORMATS
 from clawmini.formats.message import Message
 from clawmini.formats.reply import Usage
 from clawmini.formats.spans import dumps
-from clawmini.history import chats, layouts, messages
+from clawmini.history import chats, importing, layouts, messages
 from clawmini.history.database import COMPACTED, Connection, storable
 from clawmini.history.importers.records import Chat, Said, Transcript
 from clawmini.history.transfer.appending import (
@@ -60,10 +60,16 @@ class _Piece(Struct, gc=False):
 
 
 class TranscriptImport:
-    """Imports the transcripts of one file. If the file `is_live`, what is unfinished is left for later."""
+    """Imports the transcripts of one file. If the file `is_live`, what is unfinished is left for later.
 
-    def __init__(self, db: Connection, zone: Zone, now: datetime, *, is_live: bool) -> None:
-        self.added = self.known = 0
+    What a chat held when it was deleted is left out, unless the import `restores` it.
+    """
+
+    def __init__(
+        self, db: Connection, zone: Zone, now: datetime, *, is_live: bool, restores: bool = False
+    ) -> None:
+        self.added = self.known = self.deleted = 0
+        self._restores = restores
         self.is_whole = True
         self._db, self._zone, self._now, self._is_live = db, zone, iso(now), is_live
         self._appender = Appender(db)
@@ -74,6 +80,7 @@ class TranscriptImport:
             self._known, self._chats = Known(self._db), dict[Chat, NewChat]()
             self._nodes: dict[str | None, _Node | None] = {}
             self._unanswered: dict[Chat, _Piece] = {}
+            self._deleted_at: dict[Chat, str | None] = {}
             self._models: dict[Chat, str] = {}
             self._breaks: dict[Chat, str] = {}  # why the next call does not extend the one before
             for batch in self._batches(transcript):
@@ -125,6 +132,7 @@ class TranscriptImport:
             self._sessions[session] = NewChat(chat.client, session, project, parent, found)
         stored = self._chats[chat] = self._sessions[session]
         stored.name = stored.name or chats.name_from(chat.client, "")
+        self._deleted_at[chat] = None if self._restores else importing.deleted_at(self._db, session)
         self._known.load(stored.id)
         if chat.forked_from:
             self._known.load(chats.with_session(self._db, storable(chat.forked_from)))
@@ -136,6 +144,9 @@ class TranscriptImport:
         said, role, chat = piece.said, piece.message.role, self._chats[piece.said.chat]
         parent = self._nodes.get(said.id if piece.uid.endswith("+") else said.parent)
         self._nodes[said.id] = parent  # what is left out passes its parent on
+        if (deleted_at := self._deleted_at[said.chat]) and (not said.at or iso(said.at) <= deleted_at):
+            self.deleted += role != "system" and not said.is_side and not said.is_copy
+            return
         if said.is_side:
             if said.usage and not said.is_copy and not self._known.claim_side_call(said.usage):
                 self._add_call(piece, parent, None)

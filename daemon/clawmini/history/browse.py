@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from clawmini.history import layouts, search
 from clawmini.history.branches import Branches
-from clawmini.history.chats import among
+from clawmini.history.chats import among, merged_order
 from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record
 from clawmini.history.query import Query
 from clawmini.stamps.strip import strip_stamp
@@ -61,6 +61,13 @@ def messages(db: Connection, wanted: Filter, limit: int) -> list[Record]:
 def every(db: Connection, wanted: Filter) -> Generator[Record, None, None]:
     """Yields all that match, oldest first, one at a time."""
     return _matching(db, wanted, backwards=False)
+
+
+def merged(db: Connection, wanted: Filter) -> list[Record]:
+    """Returns what matches of a chat that went on in two workspaces, as its model gets it; else nothing."""
+    order = [] if wanted.chat_id is None else merged_order(db, wanted.chat_id)
+    places = {row_id: place for place, row_id in enumerate(order)}
+    return sorted(every(db, wanted), key=lambda row: places.get(row["id"], -1)) if order else []
 
 
 def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, None, None]:

@@ -81,6 +81,24 @@ def is_own(db: Connection, chat_id: int) -> bool:
     return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND client IS NULL", (chat_id,)).fetchone())
 
 
+def merged_order(db: Connection, chat_id: int) -> list[int]:
+    """Returns the ids of a chat that went on in two workspaces, and none for any other chat.
+
+    Turns are in the order of their times, but stay whole, and never come before their parent.
+    """
+    query = f"""
+        SELECT m.id, parent_id, 'user' IN (role, display_role), coalesce(created_at, stored_at)
+        FROM chats CROSS JOIN visible_messages AS m ON chat_id = chats.id
+        WHERE chats.id = ? AND merged AND {NOT_BACKGROUND} ORDER BY m.id
+    """
+    turns: dict[int, tuple[str, int]] = {}
+    turn = ("", 0)
+    for row_id, parent_id, opens_turn, at in db.execute(query, (chat_id,)):
+        turn = turns.get(parent_id, turn)
+        turn = turns[row_id] = (max(turn[0], at), row_id) if opens_turn else turn
+    return sorted(turns, key=turns.__getitem__)
+
+
 def touch(db: Connection, chat_id: int, now: str) -> None:
     db.execute("UPDATE chats SET active_at = ? WHERE id = ?", (now, chat_id))
 

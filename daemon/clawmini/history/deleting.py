@@ -13,6 +13,7 @@ from clawmini.history import importing, layouts, search
 from clawmini.history.chats import SIDE_REQUESTS
 from clawmini.history.database import UNLISTED, Connection, give_way, transaction
 from clawmini.locks import open_lock
+from clawmini.times import iso, system_clock
 
 _STEP_SECONDS = 0.01
 
@@ -25,6 +26,19 @@ def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
         )
     """
     return sorted({*chat_ids, *(row[0] for row in db.execute(query, (SIDE_REQUESTS, json.dumps(chat_ids))))})
+
+
+def with_subagents(db: Connection, chat_id: int) -> list[int]:
+    """Adds the chats of a chat's subagents, and of theirs, unless another chat has the same session."""
+    query = """
+        WITH RECURSIVE family (id, session) AS (
+            SELECT id, session FROM chats WHERE id = ?
+            UNION SELECT child.id, child.session
+            FROM family JOIN chats AS child ON child.parent_session = family.session
+            WHERE NOT EXISTS (SELECT 1 FROM chats WHERE session = family.session AND id != family.id)
+        ) SELECT id FROM family
+    """
+    return [row[0] for row in db.execute(query, (chat_id,))]
 
 
 def count_messages(db: Connection, chat_ids: list[int]) -> int:
@@ -127,8 +141,9 @@ def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:
     db.execute("DELETE FROM reminders WHERE chat = (SELECT name FROM chats WHERE id = ?)", (chat_id,))
     db.execute("DELETE FROM messages WHERE chat_id = ?", (chat_id,))
     db.execute("DELETE FROM calls WHERE chat_id = ?", (chat_id,))
+    if session := db.execute("SELECT session FROM chats WHERE id = ?", (chat_id,)).fetchone()[0]:
+        importing.note_deletion(db, session, iso(system_clock()))
     db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
-    db.execute("DELETE FROM imported_files")
 
 
 def _hand_over(db: Connection, message_id: int, chat_id: int, call_id: int) -> None:

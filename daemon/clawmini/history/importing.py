@@ -7,6 +7,8 @@ One long transaction would hold the write lock for minutes. So an import takes a
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from xxhash import xxh3_128_digest
+
 from clawmini.history import search
 from clawmini.history.database import Connection, give_way, next_id, transaction
 from clawmini.locks import locked
@@ -65,7 +67,7 @@ def give_back(db: Connection, messages: range, new_calls: range) -> None:
 
 
 def is_unchanged(db: Connection, version: bytes | None) -> bool:
-    """Tells whether this version of a file has been imported, and no chat deleted since."""
+    """Tells whether this version of a file has been imported."""
     return bool(db.execute("SELECT 1 FROM imported_files WHERE version = ?", (version,)).fetchone())
 
 
@@ -74,6 +76,17 @@ def note_files(db: Connection, versions: list[bytes]) -> None:
     db.execute("PRAGMA synchronous = FULL")
     with transaction(db):
         db.executemany("INSERT OR IGNORE INTO imported_files VALUES (?)", zip(versions))
+
+
+def note_deletion(db: Connection, session: str, now: str) -> None:
+    """Remembers that a session was deleted, so that no import brings it back from its client's files."""
+    db.execute("REPLACE INTO deleted_sessions VALUES (?, ?)", (xxh3_128_digest(session.encode()), now))
+
+
+def deleted_at(db: Connection, session: str) -> str | None:
+    query = "SELECT deleted_at FROM deleted_sessions WHERE digest = ?"
+    found = db.execute(query, (xxh3_128_digest(session.encode()),)).fetchone()
+    return found[0] if found else None
 
 
 def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -> None:

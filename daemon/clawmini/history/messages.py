@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 from clawmini.formats import FORMATS
 from clawmini.formats.message import Message
 from clawmini.formats.spans import Span
+from clawmini.history.chats import merged_order
 from clawmini.history.database import (
     BACKGROUND,
     DIRECTIVES,
@@ -213,24 +214,6 @@ def in_context(db: Connection, chat_id: int) -> list[Record]:
         return [records[row_id] for row_id in order if row_id in records]
     cut = db.execute(last_cut, (chat_id,)).fetchone()
     return db.execute(query, {"chat": chat_id, "cut": cut[0] if cut else 0}).fetchall()
-
-
-def merged_order(db: Connection, chat_id: int) -> list[int]:
-    """Returns the ids of a chat that went on in two workspaces, and none for any other chat.
-
-    Turns are in the order of their times, but stay whole, and never come before their parent.
-    """
-    query = f"""
-        SELECT m.id, parent_id, 'user' IN (role, display_role), coalesce(created_at, stored_at)
-        FROM chats CROSS JOIN visible_messages AS m ON chat_id = chats.id
-        WHERE chats.id = ? AND merged AND {NOT_BACKGROUND} ORDER BY m.id
-    """
-    turns: dict[int, tuple[str, int]] = {}
-    turn = ("", 0)
-    for row_id, parent_id, opens_turn, at in db.execute(query, (chat_id,)):
-        turn = turns.get(parent_id, turn)
-        turn = turns[row_id] = (max(turn[0], at), row_id) if opens_turn else turn
-    return sorted(turns, key=turns.__getitem__)
 
 
 def last_id(db: Connection, chat_id: int) -> int | None:

@@ -13,6 +13,12 @@ Reader = Callable[[BinaryIO, Skipped], Iterable[Transcript]]
 
 
 def reader_for(head: bytes) -> Reader | None:
-    """Returns the reader of the format that a file starts like."""
-    modules = (chatgpt, claude_ai, opencode, codex, claude_code)
-    return next((module.read for module in modules if module.SIGNATURE.search(head)), None)
+    """Returns the reader of the format that a file starts like.
+
+    The first signature counts, since a tool call further on can hold that of any format.
+    """
+    reader, end = None, len(head)
+    for module in (chatgpt, claude_ai, opencode, claude_code, codex):
+        if found := module.SIGNATURE.search(head, 0, end):
+            reader, end = module.read, found.end()
+    return reader

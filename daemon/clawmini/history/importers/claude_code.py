@@ -14,6 +14,7 @@ SIGNATURE = re.compile(
 )
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # the best first
+_PROGRAMS = ("task-notification", "peer", "coordinator", "observer", "auto-continuation")  # as origins
 _BOOKKEEPING = (
     "agent-", "api-request", "atis-latch", "attachment", "cost-state", "file-history", "frame-link",
     "last-prompt", "mode", "permission-mode", "pr-link", "progress", "queue-operation", "relocated", "system",
@@ -153,5 +154,5 @@ def _typed(kind: str, record: Json) -> object:
         content = record.get("prompt") if is_prompt else None
     else:
         content = as_dict(record.get("message")).get("content") if kind == "user" else None
-    is_a_programs = as_dict(record.get("origin")).get("kind") in ("task-notification", "peer")
+    is_a_programs = as_dict(record.get("origin")).get("kind") in _PROGRAMS
     return None if is_a_programs or record.get("isMeta") or record.get("isCompactSummary") else content

@@ -37,10 +37,14 @@ class _Rollout:
         self._is_copying = False  # a fork or subagent opens with its parent's records, at the time of copying
 
     def read(self, file: BinaryIO, skipped: Skipped) -> Iterator[Said]:
+        ordinals = set()
         for number, record in streams.lines(file, skipped):
             kind, payload = record.get("type"), as_dict(record.get("payload"))
             at = time_of(record.get("timestamp"))
-            self._id = str(record.get("ordinal", f"{record.get('timestamp')} {number}"))
+            ordinal = as_count(record.get("ordinal"))
+            is_unique = ordinal is not None and ordinal not in ordinals
+            self._id = str(ordinal) if is_unique else f"{record.get('timestamp')} {number}"
+            ordinals.add(ordinal)
             if kind == "event_msg" and payload.get("type") in ("task_started", "task_complete"):
                 yield from self._release() if self._is_copying else ()
                 self._is_copying &= not _is_later(as_str(payload.get("turn_id")), self._chat.session)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 2**18  # in which a format's signature is looked for
 _JSON = (".json", ".jsonl")
-_LIVE_SECONDS = 600
+_LIVE_SECONDS = 24 * 3600  # a turn can wait overnight for a permission
 
 
 class Source(NamedTuple):
