@@ -503,13 +503,16 @@ def test_claude_ai(idle, tmp_path, encoding):
 
 
 @settings(max_examples=150)
-@given(st.lists(st.text('ud8\\"[{é😀\ud83d\ude00 ', max_size=12)), st.integers(1, 20), st.booleans())
+@given(
+    st.lists(st.text('ud8\\"[{],é😀\ud83d\ude00 ') | st.floats(allow_nan=False) | st.none(), min_size=1),
+    st.integers(1, 20),
+    st.booleans(),
+)
 def test_a_document_reads_the_same_wherever_its_chunks_end(texts, size, escaped):
     document = json.dumps(texts, ensure_ascii=escaped).encode(errors="backslashreplace")
-    whole = [one.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for one in texts]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "_CHUNK_BYTES", size)
-        assert list(streams.values(io.BytesIO(document), "item")) == whole
+        patch.setattr(streams, "_CHUNK", size)
+        assert list(streams.items(io.BytesIO(document))) == json.loads(document)
 
 
 # Bad input
@@ -527,7 +530,7 @@ def test_an_unknown_file_gets_one_line_with_the_formats(idle, tmp_path):
 def test_a_bad_file_changes_nothing_and_does_not_stop_the_others(idle, tmp_path):
     folder, conversations = tmp_path / "in", []
     exchange(ClaudeCode()).save(folder / "z.jsonl")
-    for number in range(400):  # enough that some are written before the fault is found
+    for number in range(800):  # enough that some are written before the fault is found
         (tree := ChatGPT(f"c{number}")).add("user", "lost " * 100)
         tree.add("assistant", "lost")
         conversations.append(tree.conversation)

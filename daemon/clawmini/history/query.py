@@ -13,7 +13,7 @@ _SHORTEST_PREFIX = 3  # letters; a shorter word matches whole, unless it ends in
 _MOST_SPANS = 1000
 _TERM = r'(?<!\S)["“]([^"“”]+)["”]|(\S+)'
 _ACCENTS = "[\u0300-\u036f\ufe0f]"
-_STROKES = str.maketrans("øłđħı’", "oldhi'")  # Unicode does not take these apart
+_STROKES = dict(zip("øłđħı’", "oldhi'", strict=True))  # Unicode does not take these apart
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not put spaces around every word, so each
 # character is indexed as a word, and a word is looked for as a phrase.
 _UNSPACED = (
@@ -22,7 +22,10 @@ _UNSPACED = (
 
 
 def _bare(text: str) -> str:
-    return re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold()).translate(_STROKES)
+    text = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
+    for stroked, plain in _STROKES.items():  # `translate` takes longer than all the rest
+        text = text.replace(stroked, plain)
+    return text
 
 
 def fold(text: str) -> str:

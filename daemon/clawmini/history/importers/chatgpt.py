@@ -15,7 +15,7 @@ _NOT_SAID = ("user_editable_context", "model_editable_context", "thoughts", "rea
 
 
 def read(file: BinaryIO, skipped: Skipped) -> Iterator[Transcript]:
-    for conversation in map(as_dict, streams.values(file, "item")):
+    for conversation in map(as_dict, streams.items(file)):
         if nodes := as_dict(conversation.get("mapping")):
             yield _messages(conversation, nodes)
         else:

@@ -15,7 +15,7 @@ _ROLES = {"human": "user", "assistant": "assistant"}
 
 
 def read(file: BinaryIO, skipped: Skipped) -> Iterator[Transcript]:
-    for conversation in map(as_dict, streams.values(file, "item")):
+    for conversation in map(as_dict, streams.items(file)):
         if "chat_messages" in conversation and as_str(conversation.get("uuid")):
             yield _messages(conversation, skipped)
         else:

@@ -14,24 +14,24 @@ SIGNATURE = re.compile(rb'\A\s*\{\s*"info"\s*:\s*\{')
 
 
 def read(file: BinaryIO, skipped: Skipped) -> Iterator[Transcript]:
-    for export in streams.values(file, ""):
-        session, said = as_dict(export["info"]), list[Said]()
-        chat = Chat("opencode", as_str(session.get("id")), "openai-chat", "")
-        chat.project = as_str(session.get("directory"))
-        chat.parent_session = as_str(session.get("parentID")) or None
-        if not (title := as_str(session.get("title"))).startswith("New session - "):
-            chat.title = title
-        for message in as_dicts(export.get("messages")):
-            info, parts = as_dict(message.get("info")), as_dicts(message.get("parts"))
-            if info.get("role") not in ("user", "assistant") or not as_str(info.get("id")):
-                skipped.records += 1
-                continue
-            for one in (_user if info["role"] == "user" else _reply)(chat, info, parts):
-                one.parent = said[-1].id if said else None
-                said.append(one)
-        for earlier in said:
-            earlier.is_unfinished &= earlier.id.startswith(said[-1].id.partition("/")[0])
-        yield said
+    export = streams.document(file)
+    session, said = as_dict(export["info"]), list[Said]()
+    chat = Chat("opencode", as_str(session.get("id")), "openai-chat", "")
+    chat.project = as_str(session.get("directory"))
+    chat.parent_session = as_str(session.get("parentID")) or None
+    if not (title := as_str(session.get("title"))).startswith("New session - "):
+        chat.title = title
+    for message in as_dicts(export.get("messages")):
+        info, parts = as_dict(message.get("info")), as_dicts(message.get("parts"))
+        if info.get("role") not in ("user", "assistant") or not as_str(info.get("id")):
+            skipped.records += 1
+            continue
+        for one in (_user if info["role"] == "user" else _reply)(chat, info, parts):
+            one.parent = said[-1].id if said else None
+            said.append(one)
+    for earlier in said:
+        earlier.is_unfinished &= earlier.id.startswith(said[-1].id.partition("/")[0])
+    yield said
 
 
 def _user(chat: Chat, info: Json, parts: list[Json]) -> Iterator[Said]:

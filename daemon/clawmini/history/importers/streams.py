@@ -1,19 +1,22 @@
 """Reads JSON of any size in flat memory: a line at a time, or an item of an array at a time."""
 
+import io
+import json
 import re
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any, BinaryIO
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.formats.message import Json
-from clawmini.formats.spans import DEPTH_STEPS, NOT_BRACKETS, loads, too_deep
+from clawmini.formats.spans import loads
 from clawmini.history.importers.records import Skipped
 
-_PAIR_OR_HALF = re.compile(rb"\\u[dD](?:([89abAB]..\\u[dD][c-fC-F]..)|[89a-fA-F]..)")
-_NOT_STRUCTURE = NOT_BRACKETS.replace(b'"', b"")
-_CHUNK_BYTES = 2**16
+_DECODER = json.JSONDecoder()
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_CHUNK = 2**20  # characters
+_LONGEST_TOKEN = 12  # two escapes that make an emoji
+_INVALID = "the file is not valid JSON, and may be cut short"
 
 
 def lines(file: BinaryIO, skipped: Skipped) -> Iterator[tuple[int, Json]]:
@@ -33,55 +36,57 @@ def lines(file: BinaryIO, skipped: Skipped) -> Iterator[tuple[int, Json]]:
             skipped.lines.append(number)
 
 
-def values(file: BinaryIO, path: str) -> Iterator[Any]:
-    """Yields the values at a path of one JSON document: `item` for those of an array, or "" for the whole."""
-    import ijson
-
-    found = ijson.sendable_list()
-    parser, unfinished = ijson.items_coro(found, path, use_float=True), 0
+def document(file: BinaryIO) -> Any:
+    """Returns the one value that a file holds."""
+    if len(data := file.read(limits.IMPORTED_BYTES)) == limits.IMPORTED_BYTES:
+        raise _too_long("the conversation")
     try:
-        for chunk in _chunks(file):
-            parser.send(chunk)
-            unfinished = 0 if found else unfinished + len(chunk)
-            if unfinished > limits.IMPORTED_BYTES:
+        return loads(data)
+    except ValueError:
+        raise ClawminiError(_INVALID) from None
+
+
+def items(file: BinaryIO) -> Iterator[Any]:
+    """Yields the items of a file that opens an array, which must not be empty."""
+    reader = io.TextIOWrapper(file, "utf-8", newline="")
+    try:
+        text = ""
+        while not text and (fresh := reader.read(_CHUNK)):
+            text = fresh.lstrip()
+        at, is_open = 1, True
+        while is_open:
+            if found := _item_at(text, at):
+                item, at = found
+                is_open = text[at - 1] == ","
+                yield item
+            elif (unread := len(text) - at) > limits.IMPORTED_BYTES:
                 raise _too_long("a conversation")
-            yield from found
-            found.clear()
-        parser.close()
-    except (ijson.JSONError, UnicodeError):
-        raise ClawminiError("the file is not valid JSON, and may be cut short") from None
+            elif fresh := reader.read(max(_CHUNK, unread)):  # doubles, so that a long item takes few tries
+                text, at = text[at:] + fresh, 0
+            else:
+                raise ClawminiError(_INVALID)
+        if (text[at:] + reader.read(_CHUNK)).strip():
+            raise ClawminiError(_INVALID)
+    except ValueError:
+        raise ClawminiError(_INVALID) from None
 
 
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    """Yields a document in pieces that are safe for ijson.
-
-    It garbles half an emoji, and its memory grows with the square of the depth.
-    """
-    depth = quotes = 0
-    rest = b""
-    while chunk := rest + (fresh := file.read(_CHUNK_BYTES)):
-        # An escape must not be cut in two. In JSON, a NUL can only be ours.
-        chunk = chunk.replace(b"\0", b"\1").replace(b"\\\\", b"\0\0")
-        end = _before_open_escape(chunk) if fresh else len(chunk)
-        chunk, rest = chunk[:end], chunk[end:].replace(b"\0", b"\\")
-
-        pieces = chunk.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).split(b'"')
-        depths = list(accumulate(map(DEPTH_STEPS.__getitem__, b"".join(pieces[quotes::2])), initial=depth))
-        if max(depths) > limits.JSON_DEPTH:
-            raise too_deep()
-        depth, quotes = depths[-1], (quotes + len(pieces) - 1) % 2
-        if chunk:
-            yield _PAIR_OR_HALF.sub(lambda found: found[0] if found[1] else b"\\ufffd", chunk).replace(
-                b"\0", b"\\"
-            )
+def _item_at(text: str, at: int) -> tuple[Any, int] | None:
+    """Reads an item and the comma or bracket after it. Returns None if the text may end before they do."""
+    try:
+        item, at = _DECODER.raw_decode(text, _skip_space(text, at))
+        at = _skip_space(text, at)
+        if text.startswith((",", "]"), at):
+            return item, at + 1
+    except json.JSONDecodeError as error:
+        at = len(text) if error.msg.startswith("Unterminated string") else error.pos
+    if len(text) - at > _LONGEST_TOKEN:
+        raise ClawminiError(_INVALID)
+    return None
 
 
-def _before_open_escape(chunk: bytes) -> int:
-    """Returns where to cut a chunk so that its last escape, or pair of them, goes with the next."""
-    last = chunk.rfind(b"\\", -6)
-    if last < 0:
-        return len(chunk)
-    return last - 6 if re.fullmatch(rb"\\u[dD][89abAB]..", chunk[max(0, last - 6) : last]) else last
+def _skip_space(text: str, at: int) -> int:
+    return found.start() if (found := _NOT_SPACE.search(text, at)) else len(text)
 
 
 def _too_long(what: str) -> ClawminiError:

@@ -9,8 +9,8 @@ from clawmini.history.calls import UNSEEN
 from clawmini.history.database import Connection, give_way, transaction
 from clawmini.stamps.moment import Moment
 
-BATCH_ROWS = 500
-BATCH_BYTES = 2**19
+BATCH_ROWS = 1000
+BATCH_BYTES = 2**20
 _FEWEST_IDS = 4 * BATCH_ROWS  # more than any batch needs
 
 
@@ -89,6 +89,7 @@ class Appender:
         db.execute("PRAGMA synchronous = NORMAL")  # `importing.note_files` syncs once for all files
         db.execute("PRAGMA cache_size = -32000")  # KiB; each batch touches pages all over the indexes
         db.execute("PRAGMA wal_autocheckpoint = 10000")
+        db.execute("PRAGMA temp_store = MEMORY")  # or each batch writes a statement journal to a file
         self._db = db
         self._free = [range(0), range(0)]  # ids of messages, and of calls
         self._taken = 0

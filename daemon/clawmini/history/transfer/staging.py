@@ -38,6 +38,7 @@ class Imported(NamedTuple):
 
 def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, progress: Progress) -> Imported:
     with importing.exclusively(db, path):
+        db.execute("PRAGMA temp_store = FILE")
         db.execute("BEGIN")
         with db:
             _stage(db, lines)
