@@ -7,7 +7,7 @@ import os
 import random
 import re
 import zipfile
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -184,6 +184,7 @@ def test_a_deleted_chat_takes_its_subagents_along_and_no_import_brings_them_back
 
 def test_a_turn_that_waits_hours_for_a_permission_loses_no_result(idle, tmp_path):
     log, first, second = ClaudeCode(), tool_use(), tool_use()
+    log.now = datetime.now(UTC) - timedelta(hours=12)
     log.user("Go.")
     log.reply(first, second)
     log.result(first, "at once")
@@ -194,6 +195,12 @@ def test_a_turn_that_waits_hours_for_a_permission_loses_no_result(idle, tmp_path
     log.reply("Done.")
     idle.cli("import", log.save(path))
     assert ("tool", "at once\n\nnext morning") in rows(idle)
+
+
+def test_an_old_unanswered_turn_in_a_fresh_copy_is_imported(idle, tmp_path):
+    (log := ClaudeCode()).user("Never answered.")
+    idle.cli("import", log.save(tmp_path / "a.jsonl"))
+    assert idle.said() == ["Never answered."]
 
 
 def test_a_tool_call_does_not_decide_the_format(idle, tmp_path):
@@ -217,6 +224,7 @@ def test_codex_records_that_share_a_number_all_survive_an_export(idle, new_world
 
 def test_a_turn_that_is_under_way_waits_for_the_next_import(idle, tmp_path):
     log = ClaudeCode()
+    log.now = datetime.now(UTC)
     log.user("Hello.")
     log.block("msg_1", text("Let me"), stop=None)
     assert "left for the next import" in idle.cli("import", log.save(tmp_path / "a.jsonl")).stdout

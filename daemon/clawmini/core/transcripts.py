@@ -28,6 +28,7 @@ from clawmini.history.transfer.appending import (
     NewChat,
     NewMessage,
 )
+from clawmini.history.transfer.files import LIVE_SECONDS
 from clawmini.history.transfer.known import Known, Stored
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF
@@ -69,7 +70,7 @@ class TranscriptImport:
         self, db: Connection, zone: Zone, now: datetime, *, is_live: bool, restores: bool = False
     ) -> None:
         self.added = self.known = self.deleted = 0
-        self._restores = restores
+        self._restores, self._recent = restores, now.timestamp() - LIVE_SECONDS
         self.is_whole = True
         self._db, self._zone, self._now, self._is_live = db, zone, iso(now), is_live
         self._appender = Appender(db)
@@ -95,7 +96,7 @@ class TranscriptImport:
         """Yields lists that end with a reply where they can, since a reply tells where a copy is from."""
         batch, size = [], 0.0
         for said in transcript:
-            if said.is_unfinished and self._is_live:
+            if said.is_unfinished and self._may_go_on(said):
                 self.is_whole = False
                 continue
             for piece in _pieces(said):
@@ -105,10 +106,14 @@ class TranscriptImport:
                 yield batch
                 batch, size = [], 0
         # What has no reply yet may be on its way to the gateway, which would store it too.
-        while self._is_live and batch and _awaits_reply(batch[-1]):
+        while batch and self._may_go_on(batch[-1].said) and _awaits_reply(batch[-1]):
             self.is_whole = False
             batch.pop()
         yield batch
+
+    def _may_go_on(self, said: Said) -> bool:
+        """A file that was only just copied looks live, so the message must be recent too."""
+        return self._is_live and (not said.at or said.at.timestamp() > self._recent)
 
     def _look_for_copies(self, batch: list[_Piece]) -> None:
         for chat in dict.fromkeys([piece.said.chat for piece in batch]):

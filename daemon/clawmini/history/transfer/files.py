@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 2**18  # in which a format's signature is looked for
 _JSON = (".json", ".jsonl")
-_LIVE_SECONDS = 24 * 3600  # a turn can wait overnight for a permission
+LIVE_SECONDS = 24 * 3600  # a turn can wait overnight for a permission
 
 
 class Source(NamedTuple):
@@ -76,7 +76,7 @@ def sources(path: str) -> Iterator[Source]:
         return xxh3_64_digest(ascii(facts).encode()) if os.path.isfile(path) else None
 
     if not (os.path.isfile(path) and _starts_with(path, b"PK")):
-        is_live = time.time() - stat.st_mtime < _LIVE_SECONDS
+        is_live = time.time() - stat.st_mtime < LIVE_SECONDS
         yield Source(path, stat.st_size, partial(open, path, "rb"), version(""), is_live)
         return
     with _explained(), zipfile.ZipFile(path) as archive:
