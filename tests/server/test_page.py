@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.support.client import Client, assistant, system, text, user
 from tests.support.provider import Pause, refuse
 from tests.support.replies import say
-from tests.support.world import APIS
+from tests.support.world import APIS, until
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 PHONE = {"width": 360, "height": 700}
@@ -191,7 +191,8 @@ def test_failures_of_clients_and_jobs_and_those_that_made_no_call_are_shown(worl
     world.provider.will(refuse(401, "a wrong key"), refuse(404, "no such model"))
     Client(world).post([user("theirs")])
     world.configure(jobs={"beat": {"cron": "@yearly", "message": "Anything?", "chat": "beat"}})
-    world.http("-/run", {"job": "beat"})
+    # The job counts as running while the scheduler, which is on the real clock, checks whether it is owed.
+    until(lambda: b"running already" not in world.http("-/run", {"job": "beat"}).body)
     world.send("keyless", chat="own", model="anthropic/claude")
     reasons = {"client/theirs": "a wrong key", "beat": "no such model", "own": "ANTHROPIC_API_KEY"}
     page.open()
