@@ -154,3 +154,14 @@ def test_replies_that_come_back_as_references_or_without_their_parroted_stamp(wo
     world.restart()
     assert client.say("three") == [stamped("09:07", words) for words in ("one", "two", "three")]
     assert world.sql("SELECT count(*), count(created_at) FROM history") == [(6, 6)]
+
+
+def test_a_person_can_open_with_the_words_of_a_notice(world):
+    client = Client(world, "claude", {"User-Agent": "claude-cli/2", "x-claude-code-session-id": "s"})
+    for words in (
+        "Start",
+        "Continue from where you left off.",
+        "Continue from where you left off. Add tests.",
+    ):
+        client.say(words)
+    assert world.said() == ["Start", "Continue from where you left off. Add tests."]

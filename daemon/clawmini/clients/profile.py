@@ -40,9 +40,7 @@ class ClientProfile:
     session_headers: tuple[str, ...] = ()
     subagent_header: str = ""  # names a subagent within the session
     parent_header: str = ""  # names the session or subagent that started this one
-    subagent_tools: tuple[
-        tuple[str, str], ...
-    ] = ()  # failing headers: a tool, and its argument with the task
+    subagent_tools: tuple[tuple[str, str], ...] = ()  # failing those: a tool, and its argument with the task
     project: re.Pattern[str] | None = None  # finds the folder, as group 1, in the text that it wrote
     side_headers: tuple[tuple[str, str], ...] = ()  # a name and value that mark a side request
     probes: bool = False  # its requests for a single token are side requests
@@ -50,9 +48,9 @@ class ClientProfile:
     # How the text opens that it writes itself.
     tags: tuple[str, ...] = COMMON_TAGS  # around a whole block of a user message
     context: tuple[str, ...] = COMMON_CONTEXT  # a block of a user message
-    inserts: tuple[
-        tuple[str, str], ...
-    ] = ()  # a block or result that its own blocks follow, and the last one
+    notices: tuple[str, ...] = ()  # the whole of such a block, in words that a person could also open with
+    # A block or result that its own blocks follow, and the last of those.
+    inserts: tuple[tuple[str, str], ...] = ()
     synthetic: tuple[str, ...] = ()  # a user message that the client answers itself
     appended: tuple[str, ...] = ()  # the rest of the person's own block, after a blank line
     side: tuple[str, ...] = ()  # a block of the system prompt or last message of a side request

@@ -147,6 +147,7 @@ def _is_context(text: str, profile: ClientProfile) -> bool:
         found = text[-_OPENING:].rstrip().endswith(f"</{tag}>")
     else:
         found = opening.startswith(profile.context + profile.synthetic + profile.side)
+        found = found or opening.rstrip() in profile.notices
     return found and not any(wrapper.pattern.match(text) for wrapper in profile.wrappers)
 
 
