@@ -33,6 +33,7 @@ from tests.support.replies import say
 from tests.support.world import APIS, local
 
 ZONE = zone_for("America/New_York")
+HARD_SEEDS = (3899, 8493, 8583)  # an unanswered message has a twin on another branch
 ACTIONS = ["say"] * 10 + ["tool"] * 3 + ["undo"] * 2
 ACTIONS += [
     "fail",
@@ -259,7 +260,7 @@ CALLS = "id, chat_id, base_id, layout, versions, last_id, cache_break"
 def test_no_stamp_is_wrong_few_are_lost_and_no_cache_changes_a_byte_or_a_row(tmp_path, scale):
     total = Counter()
     with schema.opened(str(tmp_path / "history.db")) as template:
-        for seed in range(scale(200, 10_000)):
+        for seed in {*range(scale(200, 10_000)), *HARD_SEEDS}:
             result = play(template, seed, forgetful=False)
             assert not result[0]["wrong"], f"seed {seed}"
             assert play(template, seed, forgetful=True) == result, f"seed {seed}"

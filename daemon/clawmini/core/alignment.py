@@ -203,7 +203,8 @@ class Aligner(Struct):
         """Chooses among calls that a request continues equally well. If it cannot, it returns several."""
         if len(twins) < 2:
             return twins
-        recent, still_open = self._recent_ones(twins)
+        are_branches = len({one.chat_id for one in twins}) == 1  # then the chat's age says nothing of either
+        recent, still_open = (twins, twins) if are_branches else self._recent_ones(twins)
         in_one_chat = len({one.chat_id for one in recent}) == 1
         likeliest = sorted(recent if in_one_chat else still_open or recent, key=lambda one: one.call_id)
         question = next((at for at in self._said() if self.request.entries[at].role == "user"), 0)

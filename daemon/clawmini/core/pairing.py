@@ -79,7 +79,10 @@ class Pairing:
         self.missing = [at for at in range(end) if not rows[at] and entries[at].role != "system"]
 
     def _walk(self, here: int, stored: list[Row], there: int) -> tuple[int, int]:
-        """Returns the indexes at which the two sides stop agreeing. Background can come and go."""
+        """Returns the indexes at which the two sides stop agreeing. Background can come and go.
+
+        A message that was in doubt is revised background, and its absence is a break like any other.
+        """
         entries, first = self._request.entries, self._request.prompt_length
         its_first = next((at for at, row in enumerate(stored) if not row.is_background), 0)
         shared = None
@@ -96,7 +99,7 @@ class Pairing:
                 here, there = here - 1, there - 1
             elif entries[here].role == "system":
                 here -= 1
-            elif stored[there].is_background:
+            elif stored[there].is_background and not (stored[there].revised and there > its_first):
                 there -= 1
             else:
                 break
