@@ -1,5 +1,6 @@
 """Remembers the start of recent requests, since a client sends its whole history each time."""
 
+from bisect import bisect_left
 from collections import deque
 from typing import NamedTuple
 
@@ -28,6 +29,28 @@ class Splice(Struct):
     edits: list[Edit] = []
 
 
+class Columns(Struct, frozen=True):
+    """What the core needs of all of a request's listed entries at once, so that it need not visit each."""
+
+    digests: list[int] = []
+    fingerprints: bytes = b""
+    links: bytes = b""
+    signed: list[int] = []  # indexes
+
+    def plus(self, entries: list[Entry]) -> "Columns":
+        return Columns(
+            self.digests + [entry.digest for entry in entries],
+            self.fingerprints + b"".join([entry.fingerprint for entry in entries]),
+            self.links + b"".join([entry.link for entry in entries]),
+            self.signed + [at for at, entry in enumerate(entries, len(self.digests)) if entry.signed],
+        )
+
+    def less(self, last: list[Entry]) -> "Columns":
+        count, links = len(self.digests) - len(last), len(self.links) - sum(len(entry.link) for entry in last)
+        signed = self.signed[: bisect_left(self.signed, count)]
+        return Columns(self.digests[:count], self.fingerprints[: count * 8], self.links[:links], signed)
+
+
 class Prefix(NamedTuple):
     """The start of a request, through some of its messages. It is known by its length and its digest."""
 
@@ -39,6 +62,7 @@ class Prefix(NamedTuple):
     probe: bytes = b""  # the last of those bytes, which rule most other requests out at once
     digest: bytes = b""
     splice: Splice = Splice()
+    columns: Columns = Columns()
 
 
 class PrefixCache:
@@ -71,7 +95,13 @@ class PrefixCache:
         return Prefix()
 
     def keep(
-        self, wire: Format, profile: ClientProfile, body: bytes, spans: list[Span], entries: list[Entry]
+        self,
+        wire: Format,
+        profile: ClientProfile,
+        body: bytes,
+        spans: list[Span],
+        entries: list[Entry],
+        columns: Columns,
     ) -> Splice:
         """Remembers the start of a request. The caller fills in the splice that is returned."""
         count, splice = len(spans) - _UNSETTLED, Splice()
@@ -82,7 +112,17 @@ class PrefixCache:
         start, end = spans[0][0], spans[count][0]
         probe, digest = body[max(0, end - _PROBE_BYTES) : end], xxh3_128_digest(memoryview(body)[:end])
         self._prefixes.appendleft(
-            Prefix(wire, profile, spans[:count], entries[:count], (start, end), probe, digest, splice)
+            Prefix(
+                wire,
+                profile,
+                spans[:count],
+                entries[:count],
+                (start, end),
+                probe,
+                digest,
+                splice,
+                columns.less(entries[count:]),
+            )
         )
         self._messages += count
         while len(self._prefixes) > _MOST_PREFIXES or self._messages > max(count, _MOST_MESSAGES):

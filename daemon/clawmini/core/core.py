@@ -59,13 +59,13 @@ class Core:
 
     def prepare(self, request: Request, provider: str, arrival: Arrival) -> Call:
         """Stores what is new in a request, stamps it, and records the call before it leaves."""
-        db, entries, now = self._db, request.entries, arrival.moment.at
+        db, now = self._db, arrival.moment.at
         if request.is_classifier:
             arrival = replace(arrival, style=OFF)
-        links = b"".join([entry.link for entry in entries])
+        links = request.columns.links
         if prefill := placing.take_prefill(db, request, links):
             links = links[:-8]
-        fingerprints = b"".join([entry.fingerprint for entry in entries[request.prompt_length :]])
+        fingerprints = request.columns.fingerprints[(request.prompt_length - len(request.wrappers)) * 8 :]
         setup = (request.prompt_digest(undated=False), request.tools_digest)
         identity = xxh3_64_digest(
             b"".join([*setup, fingerprints, digest(request.session, request.options.previous_response)])

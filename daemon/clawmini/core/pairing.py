@@ -89,7 +89,7 @@ class Pairing:
         while here >= 0 and there >= 0:
             if here - first == there - its_first >= 0 and stored is self.stored and not self.unchanged:
                 if shared is None:
-                    ours = [entry.digest for entry in entries[first : here + 1]]
+                    ours = self._request.columns.digests[first - len(self._request.wrappers) :]
                     shared = first + shared_start(ours, self._digests[its_first:])
                 if here < shared and any(self.rows[here + 1 : here + 2]):  # all the rest at once
                     self.rows[first : here + 1] = stored[its_first : there + 1]

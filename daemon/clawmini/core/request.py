@@ -10,7 +10,7 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from clawmini import clients
 from clawmini.clients.profile import ClientProfile
-from clawmini.core.cache import Prefix, PrefixCache, Splice
+from clawmini.core.cache import Columns, Prefix, PrefixCache, Splice
 from clawmini.core.entry import Entry, own_part, read_entry
 from clawmini.errors import ClawminiError
 from clawmini.formats import spans
@@ -40,6 +40,7 @@ class Request(Struct):
     wrappers: list[bytes] = []  # for the first spans, which are not whole messages
     decoded: dict[int, Message] = {}  # by digest: the messages that parsing had to decode
     prompt_length: int = 0  # entries at the start that are background
+    columns: Columns = Columns()  # of the listed messages
     seen: Prefix = Prefix()  # its start, if that was remembered
     splice: Splice = field(default_factory=Splice)  # to be remembered with its own
     # A client's request says where it belongs.
@@ -143,8 +144,8 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
     for index in range(max(1, len(seen)), len(entries)) if profile.synthetic else ():
         if entries[index - 1].mark == "synthetic" and entries[index].role == "assistant":
             entries[index] = entries[index].as_background()
-    request.splice = cache.keep(wire, profile, body, places, entries)
     _assemble(cache, request, fields, places, entries)
+    request.splice = cache.keep(wire, profile, body, places, entries, request.columns)
     _read_headers(request, headers)
     return request
 
@@ -231,6 +232,7 @@ def _assemble(
             request.wrappers.append(_TOOLS if name == "tools" else _SYSTEM)
             request.spans.append(span)
             request.entries += _read(cache, request, [span], request.wrappers[-1])
+    request.columns = request.seen.columns.plus(entries[len(request.seen.entries) :])
     request.spans += places
     request.entries += entries
     said = (index for index, entry in enumerate(request.entries) if entry.role != "system")

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress, count
 
 from clawmini.core.entry import Entry
 from clawmini.core.request import Request
@@ -43,12 +42,12 @@ def splice(request: Request, rows: list[Row], style: str, *, dated: bool = False
 
     `dated` says that the provider holds earlier messages whose stamps show the date.
     """
-    signed = list(compress(count(), [entry.signed for entry in request.entries]))
+    signed = [len(request.wrappers) + at for at in request.columns.signed]
     styles = style_at_each(signed, rows, style)
     if signed:
         undated = rows[signed[0]].undated
     else:
-        undated = dated or (style_named(style).shows_date and any(row.stamps for row in rows))
+        undated = dated or (style_named(style).shows_date and any(row.stamps for row in reversed(rows)))
 
     # The listed messages are stamped as in the request before, as far as nothing about them has changed.
     head, before, now = len(request.wrappers), request.seen.splice, request.splice
