@@ -141,17 +141,18 @@ def test_templates_times_and_schedules_are_read_or_refused(fuzz):
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_stream_event_makes_a_reply_raise(fuzz, name):
     wire = FORMATS[name]
-    render = replies.BY_PATH[wire.path.rpartition("/")[2]]
+    render = getattr(replies, name.removeprefix("openai-"))
+    frame = b"data: %b\n\n" if wire.stream_type == "text/event-stream" else b"%b\n"
     answer = say("a", "b", calls=[("f", {"x": 1})], signature="s", id="1")
     events = [
-        json.loads(event.partition(b"data: ")[2]) for event in render(answer, True) if b"[DONE]" not in event
+        json.loads(event.rpartition(b"data: ")[2]) for event in render(answer, True) if b"[DONE]" not in event
     ]
 
     @fuzz(st.data())
     def _(data):
         streamed, whole = wire.reply(), wire.reply()
         for event in [mutated(data, e) if data.draw(st.booleans()) else e for e in events]:
-            streamed.feed(b"data: %b\n\n" % json.dumps(event).encode())
+            streamed.feed(frame % json.dumps(event).encode())
         whole.take_whole(json.dumps(mutated(data, render(answer, False))).encode())
         for reply in (streamed, whole):
             assert all(isinstance(piece, str) for piece in reply.fresh)

@@ -31,6 +31,7 @@ _CACHED_ROWS = 200_000
 
 class Version(Struct, frozen=True, array_like=True):
     position: int  # in the request that first held it
+    revised: bool  # false if this undoes the version of a base call
     key: bytes | None
     digest: int
     stamps: tuple[Stamp, ...]
@@ -98,7 +99,9 @@ class Threads:
             row, before = rows[at], inherited[at]
             if row != before if before else row.revised:
                 patch = _diff(messages.wire_of(self._db, row.id)[1], json_at(at))
-                versions.append(Version(at, row.key, row.digest, row.stamps, row.date_line, patch))
+                versions.append(
+                    Version(at, row.revised, row.key, row.digest, row.stamps, row.date_line, patch)
+                )
         self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
         return base.call_id, layout, msgspec.msgpack.encode(versions)
 
@@ -136,8 +139,8 @@ def _load(db: Connection, call_id: int) -> tuple[list[tuple[int, Version | None]
 
 
 def _revised(row: Row, version: Version) -> Row:
-    key, digest, stamps, date_line = msgspec.structs.astuple(version)[1:5]
-    return replace(row, revised=True, key=key, digest=digest, stamps=stamps, date_line=date_line)
+    revised, key, digest, stamps, date_line = msgspec.structs.astuple(version)[1:6]
+    return replace(row, revised=revised, key=key, digest=digest, stamps=stamps, date_line=date_line)
 
 
 def _diff(stored: bytes, sent: bytes) -> bytes:
