@@ -141,7 +141,7 @@ def test_templates_times_and_schedules_are_read_or_refused(fuzz):
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_stream_event_makes_a_reply_raise(fuzz, name):
     wire = FORMATS[name]
-    render = getattr(replies, name.removeprefix("openai-"))
+    render = getattr(replies, name.removeprefix("openai-").partition("-")[0])
     frame = b"data: %b\n\n" if wire.stream_type == "text/event-stream" else b"%b\n"
     answer = say("a", "b", calls=[("f", {"x": 1})], signature="s", id="1")
     events = [
