@@ -3,16 +3,15 @@
 A tool that wakes a chat only stores a reminder, so no chat ever waits for another.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from clawmini.errors import ClawminiError
 from clawmini.formats.message import Part, Tool, arguments_of
 from clawmini.history import chats, recall, reminders, schema
 from clawmini.history.reminders import Reminder
-from clawmini.history.store import Store
 from clawmini.names import check_chat_name
 from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for, zone_name
@@ -20,6 +19,9 @@ from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF, style_named
 from clawmini.times import iso
 from clawmini.typed_times import parse_when
+
+if TYPE_CHECKING:
+    from clawmini.history.store import Store
 
 ROUNDS = 8  # of tool calls in one turn
 # How many turns a turn may wake, by how many turns lie between it and a person or a job.
@@ -41,7 +43,7 @@ def reminder_time(when: str, now: datetime, zone: Zone) -> datetime:
 class Toolbox:
     """The tools as one turn uses them."""
 
-    store: Store
+    store: "Store"
     chat: str
     depth: int
     zone: Zone
@@ -55,6 +57,8 @@ class Toolbox:
             return f"Error: there is no such tool. There are: {', '.join(offered)}."
         try:
             if call.name in recall.TOOLS:
+                import asyncio  # here, since `preview` needs only the tools' definitions
+
                 return await asyncio.to_thread(self._recall, call, now)
             return await self._act(call, now)
         except ClawminiError as error:
