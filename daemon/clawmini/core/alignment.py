@@ -170,11 +170,7 @@ class Aligner(Struct):
         best = list(filter(self._is_beyond_chance, pairings))
         if len(best) < 2:
             return best
-        # A message that has no time, such as a pinned summary, fits before any turn and so points to none.
-        untimed = {
-            at for one in best for at in one.missing if any(_is_untimed(other.rows[at]) for other in best)
-        }
-        best = _top(best, lambda one: self._rank(one, [at for at in one.missing if at not in untimed]))
+        best = _top(best, self._rank)
         same_setup = self._has_same_setup()
         chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_setup)}
         best = [one for one in best if one.candidate.chat_id in chats]
@@ -188,19 +184,19 @@ class Aligner(Struct):
         chats = {one.chat_id for one in self._recent_ones(list(starts))[0]} if not starts[newest] else chats
         return [one for one in best if one.candidate.chat_id in chats]
 
-    def _rank(self, pairing: Pairing, missing: list[int]) -> tuple[int, ...]:
+    def _rank(self, pairing: Pairing) -> tuple[int, ...]:
         is_its_session = pairing.candidate.chat_id == self.session_chat
         return (
             pairing.proven,
-            -self._unknown(missing),
+            -self._unknown(pairing),
             is_its_session,
             -len(pairing.vague),
-            -len(missing),
+            -len(pairing.missing),
         )
 
-    def _unknown(self, indexes: list[int]) -> int:
+    def _unknown(self, pairing: Pairing) -> int:
         """Counts the messages that a pairing should explain and does not. Results can be new anywhere."""
-        missing = (self.request.entries[at] for at in indexes)
+        missing = (self.request.entries[at] for at in pairing.missing)
         return sum(not entry.summarises and entry.role != "tool" for entry in missing)
 
     def _likeliest(self, twins: list[Candidate]) -> list[Candidate]:
@@ -263,7 +259,7 @@ class Aligner(Struct):
         if paired == 1:
             return self._is_unanswered_opening(pairing)
         firm = [None if at in pairing.vague else row for at, row in enumerate(pairing.rows)]
-        if paired - len(pairing.vague) > self._unknown(pairing.missing) or self._is_telling(firm):
+        if paired - len(pairing.vague) > self._unknown(pairing) or self._is_telling(firm):
             return True
         # Much is unknown: is it ours with other examples in front, or a stranger that ends as ours did?
         kept = {row.id for row in pairing.rows if row}
@@ -291,10 +287,6 @@ def chain_at(request: Request, index: int) -> bytes:
 
 def _parent_of_first(pairing: Pairing) -> int | None:
     return next((row.parent_id for row in pairing.rows if row and not row.is_background), None)
-
-
-def _is_untimed(row: Row | None) -> bool:
-    return row is not None and not row.timed
 
 
 def _prefer(items: list[T], is_better: Callable[[T], bool]) -> list[T]:
