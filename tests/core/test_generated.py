@@ -33,7 +33,7 @@ from tests.support.replies import say
 from tests.support.world import APIS, local
 
 ZONE = zone_for("America/New_York")
-HARD_SEEDS = (232, 3899, 8493, 8583)  # a version is undone; an unanswered message has a twin elsewhere
+HARD_SEEDS = (232, 979, 3899, 4300, 6620, 8493, 8583)  # a version is undone; a message has a twin elsewhere
 ACTIONS = ["say"] * 10 + ["tool"] * 3 + ["undo"] * 2
 ACTIONS += [
     "fail",

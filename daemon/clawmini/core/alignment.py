@@ -170,7 +170,20 @@ class Aligner(Struct):
         best = list(filter(self._is_beyond_chance, pairings))
         if len(best) < 2:
             return best
-        best = _top(best, self._rank)
+        top = _top(best, self._rank)
+        return self._break_ties(top) + self._rivals(top[0], best)
+
+    def _rivals(self, first: Pairing, pairings: list[Pairing]) -> list[Pairing]:
+        """Returns its chat's pairings that lack only untimed messages: a summary fits before any turn."""
+        return [
+            one
+            for one in pairings
+            if one.candidate.chat_id == first.candidate.chat_id
+            and len(one.missing) > len(first.missing)
+            and all((row := first.rows[at]) and not row.timed for at in one.missing)
+        ]
+
+    def _break_ties(self, best: list[Pairing]) -> list[Pairing]:
         same_setup = self._has_same_setup()
         chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_setup)}
         best = [one for one in best if one.candidate.chat_id in chats]
