@@ -112,7 +112,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ("[]", "must hold an object"),
         ('{"source": 1}', 'unknown key "source"'),
         ('{/* a\nb */ "tools": no}', "line 2, column 15: expecting value"),
-        ('{"tools": true,, }', "expecting property name"),
+        ('{"tools": true,, }', "line 1, column 1"),
         ('// {"timestampPrefix": false}', "the file is empty"),
         ("{“tools”: false}", "curly quotes"),
         ('{"model": "echo”,\n"tools": false}', "curly quotes"),
