@@ -364,6 +364,7 @@ def test_a_message_whose_answer_was_lost_does_not_stay_in_the_box(world, page):
     page.may_lose_requests = True
     page.route("**/-/submit", lose_the_answer)
     page.open()
+    page.loaded()
     page.write("once")
     expect(page.said).to_have_text(["once", "reply 1"])
     expect(page.box).to_have_value("")
@@ -390,6 +391,7 @@ def test_a_reply_goes_on_while_other_chats_are_used_and_over_a_reload(world, pag
 def test_stopping_keeps_each_message_once_and_retry_goes_on(world, page, how):
     world.provider.will(Pause(say("half", "more"), after="half"))
     page.open()
+    page.loaded()
     page.write("one")
     expect(page.locator(".streaming")).to_have_text("half")
     page.write("two")
@@ -536,5 +538,6 @@ def test_a_slow_provider_is_told_of_in_the_pages_terms(world, page, monkeypatch)
     monkeypatch.setattr("clawmini.chats.turn.SLOW_SECONDS", 0.01)
     world.provider.will(Pause(say("late")))
     page.open()
+    page.loaded()
     page.write("hi")
     expect(page.locator("#live .notice")).to_have_text("still waiting for openai-chat")
