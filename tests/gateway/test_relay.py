@@ -235,7 +235,53 @@ def test_echo_answers_through_the_gateway(world):
         assert through_sdk(world, "openai-chat", [user("hi")], stream=stream, provider="echo") == expected
 
 
-def test_https_goes_through_the_proxy(idle, tmp_path):
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize(
+    ("base", "path"),
+    [("/v1/acct/gw/anthropic", "/v1/messages"), ("/v1/acct/gw/openai", "/chat/completions")],
+)
+def test_a_base_url_with_a_version_further_up_gets_the_path_of_a_direct_call(world, base, path):
+    api = "anthropic" if "anthropic" in base else "openai-chat"
+    url = world.provider.url.removesuffix("/v1") + base
+    world.configure(providers={"p": {"api": api, "baseUrl": url}}, model="p/m").send("hi")
+    through_sdk(world, "claude" if api == "anthropic" else api, [user("hi")], provider="p")
+    assert [request.path for request in world.provider.requests] == [base + path] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a test cannot add to the keychain")
+def test_a_python_with_no_certificates_of_its_own_uses_the_system_s(idle, tmp_path, monkeypatch):
+    ours, other, tls = trustme.CA(), trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ours.cert_pem.write_to_path(system_s := tmp_path / "ca.pem")
+    monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [system_s])
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "nothing"))
+    with Provider(tls) as hosted:
+        idle.configure(providers={"p": {"baseUrl": hosted.url.replace("http", "https")}}, model="p/m").start()
+        for authority, name, status in [
+            (other, "127.0.0.1", 502),
+            (ours, "a.test", 502),
+            (ours, "127.0.0.1", 200),
+        ]:
+            authority.issue_cert(name).configure_cert(tls)
+            response = idle.http("p/chat/completions", {"messages": [user("hi")]})
+            assert (response.status, b"TLS failed" in response.body) == (status, status == 502)
+
+
+@pytest.mark.usefixtures("no_proxies")
+def test_a_socks_proxy_is_named_and_not_gone_round(world, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
+    world.configure(providers={"p": {"baseUrl": "https://socks.test/v1"}}, model="p/m")
+    assert "cannot use a SOCKS proxy; name an HTTP proxy in HTTPS_PROXY" in world.send("hi").error
+
+
+@pytest.mark.usefixtures("no_proxies")
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "ALL_PROXY", "all_proxy"])
+def test_https_goes_through_the_proxy(idle, tmp_path, variable):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("provider.test").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
@@ -251,11 +297,7 @@ def test_https_goes_through_the_proxy(idle, tmp_path):
     with Provider(tls) as hosted, socket.create_server(("127.0.0.1", 0)) as proxy:
         threading.Thread(target=tunnel, daemon=True).start()
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        variables = {
-            "HTTPS_PROXY": address,
-            "https_proxy": address,
-            "SSL_CERT_FILE": str(tmp_path / "ca.pem"),
-        }
+        variables = {variable: address, "SSL_CERT_FILE": str(tmp_path / "ca.pem")}
         idle.configure(providers={"p": {"baseUrl": "https://provider.test/v1"}}, model="p/m")
         idle.cli("up", env=os.environ | variables)
         hosted.will(refuse(418, "reached"))

@@ -2,11 +2,14 @@
 
 import os
 import re
+import ssl
+import sys
 import urllib.request
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import aiohttp
+import truststore
 from msgspec import Struct
 from yarl import URL
 
@@ -70,8 +73,26 @@ def _proxy_for(provider: Provider) -> str | None:
     """Finds the proxy. aiohttp's `trust_env` would send passwords from .netrc, and take a thread."""
     if provider.is_local or urllib.request.proxy_bypass(provider.host):
         return None
-    proxy = urllib.request.getproxies().get(URL(provider.base_url).scheme)
+    proxies, scheme = urllib.request.getproxies(), URL(provider.base_url).scheme
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if proxy and proxy.lower().startswith("socks"):  # going round it could be a leak
+        raise ClawminiError(
+            f"clawmini cannot use a SOCKS proxy; name an HTTP proxy in {scheme.upper()}_PROXY, "
+            f"or add {provider.host} to NO_PROXY, and restart the daemon",
+            502,
+        )
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _trust() -> ssl.SSLContext | bool:
+    """Returns what checks a provider's certificate: the system's trust store, unless SSL_CERT_FILE is set.
+
+    Where that store is OpenSSL's own file, aiohttp has read it once. truststore would take 25 ms to read it
+    again for each connection.
+    """
+    if ssl.get_default_verify_paths().cafile and (sys.platform == "linux" or "SSL_CERT_FILE" in os.environ):
+        return True
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @lru_cache(maxsize=4)
@@ -129,10 +150,11 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 class ProviderClient:
     def __init__(self) -> None:
-        self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=30))
+        trust = _trust()
+        self._pooled = _session(aiohttp.TCPConnector(ssl=trust, limit=0, keepalive_timeout=30))
         # llama-server offers to keep a connection, then closes it just after a stream, under the next
         # request. So a stream has a connection to itself until an answer has shown another server there.
-        self._single_use = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._single_use = _session(aiohttp.TCPConnector(ssl=trust, limit=0, force_close=True))
         self._keeps_connections: dict[str, bool] = {}
 
     async def send(self, outgoing: Outgoing) -> Incoming:
