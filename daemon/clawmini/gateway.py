@@ -47,7 +47,7 @@ class Gateway:
             try:
                 call = await self._prepare(endpoint, outgoing, headers, only, settings, zone)
             except _PassesUnstamped as reason:
-                if endpoint.purpose != "count":
+                if endpoint.purpose != "count" and not endpoint.wire.only_loads(outgoing.body):
                     await self._count_unstamped(headers.get("User-Agent", ""), str(reason))
         if call is None:
             return await pass_through(self._client, outgoing, sink)

@@ -5,12 +5,18 @@ import json
 import pytest
 
 from clawmini.chats.failures import meaning_of
+from tests.support.client import text, user
 from tests.support.provider import Raw
 from tests.support.replies import event, say
 
 
-def stream(*deltas):
-    return Raw(200, [*(event({"choices": [{"delta": delta}]}) for delta in deltas), b"data: [DONE]\n\n"])
+def stream(*deltas, stop=None):
+    choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": stop}]
+    return Raw(200, [*(event({"choices": [choice]}) for choice in choices), b"data: [DONE]\n\n"])
+
+
+def thinking(words):
+    return {"type": "thinking", "thinking": [text(words)]}
 
 
 def call(call_id, zone, **more):
@@ -32,6 +38,51 @@ def test_parallel_calls_that_are_not_numbered_apart_all_run_and_keep_their_signa
     assert world.provider.last.messages[1]["tool_calls"][0]["extra_content"] == signed["extra_content"]
 
 
+SIGNATURE = {"extra_content": {"google": {"thought_signature": "s"}}}
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        {"tool_calls": [SIGNATURE | {"index": 0}]},
+        {"tool_calls": [SIGNATURE | {"id": "a", "index": 0, "function": None}]},
+        {"tool_calls": [SIGNATURE]},
+        SIGNATURE,
+    ],
+)
+def test_a_signature_that_comes_after_its_call_goes_back_with_it(world, late):
+    world.provider.will(stream({"tool_calls": [call("a", "UTC", index=0)]}, late))
+    world.send("go")
+    assert world.provider.last.messages[1]["tool_calls"] == [call("a", "UTC", type="function") | SIGNATURE]
+
+
+def test_content_that_streams_as_lists_is_shown_stored_and_sent_back_whole(world):
+    pieces = ([thinking("H")], [thinking("m."), text("No,")], [text(" do not")], " take both.")
+    world.provider.will(*[stream(*({"content": piece} for piece in pieces))] * 2)
+    assert world.send("Both?") == "No, do not take both."
+    world.http("openai-chat/chat/completions", {"stream": True, "messages": [user("Both?")]})
+    assert (
+        world.sql("SELECT content, attachments FROM messages WHERE role = 'assistant'")
+        == [("No, do not take both.", 0)] * 2
+    )
+    world.send("Sure?")
+    assert world.provider.last.messages[1]["content"] == [thinking("Hm."), text("No, do not take both.")]
+    world.send("And you?", model="openai-chat/other")
+    assert world.provider.last.messages[1]["content"] == "No, do not take both."
+
+
+@pytest.mark.parametrize("stop", ["length", "model_length", "insufficient_system_resource", "abort"])
+def test_a_reply_that_ends_early_is_marked_as_cut_short_and_its_calls_do_not_run(world, stop):
+    world.provider.usual = lambda request: say("Take two of", calls=[("current_time", {})], stop=stop)
+    said = world.send("How many?")
+    assert stop in said.error if said.error else "limit of tokens" in said.notices[0]
+    for streams in (False, True):
+        world.http("openai-chat/chat/completions", {"stream": streams, "messages": [user(f"{streams}?")]})
+    assert world.column("SELECT content FROM messages WHERE partial") == ["Take two of"] * 3
+    assert world.said("tool") == []
+    assert "(cut short)" in world.cli("history").stdout
+
+
 def test_reasoning_goes_back_whole_to_the_model_that_did_it(world):
     detail = {"type": "reasoning.text", "index": 0}
     fragments = [detail | {"text": "H"}, detail | {"text": "m."}, detail | {"signature": "s"}]
@@ -39,8 +90,8 @@ def test_reasoning_goes_back_whole_to_the_model_that_did_it(world):
         stream({"reasoning_content": "Hm."}, {"content": "one"}),
         stream(*({"reasoning_details": [fragment]} for fragment in fragments), {"content": "two"}),
     )
-    for text in ("a", "b", "c"):
-        world.send(text)
+    for words in ("a", "b", "c"):
+        world.send(words)
     assert world.provider.last.messages[3]["reasoning_details"] == [
         detail | {"text": "Hm.", "signature": "s"}
     ]

@@ -107,3 +107,11 @@ def test_a_tool_that_printed_nothing_gets_its_stamp(world, client):
     world.later(minutes=10)
     client.chat("m", [user("Wait"), call, {"role": "tool", "content": ""}])  # the library leaves "" out
     assert "09:17 EDT" in world.provider.last.json["messages"][-1]["content"]
+
+
+def test_loading_a_model_is_not_counted_as_unstamped(world, client):
+    world.provider.usual = lambda request: Raw(200, b'{"message": {"role": "assistant"}, "response": ""}')
+    client.chat("m")
+    client.generate("m", keep_alive=0)
+    world.http("ollama/api/chat", {"model": "m"})
+    assert (len(world.provider.requests), world.sql("SELECT * FROM unstamped")) == (3, [])

@@ -150,6 +150,7 @@ class Turn:
             if not response.error:
                 if response.reply.stop in OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
+                    reply = Message.saying("assistant", reply.text)  # a call may lack its end
                 if response.reply.stop in ("refusal", "content_filter"):
                     raise await self._refused(f"{self.setup.provider.name} declined to answer")
                 return reply

@@ -14,7 +14,7 @@ from clawmini.core.storing import Arrival, Storer
 from clawmini.formats import FORMATS
 from clawmini.formats.base import Format
 from clawmini.formats.message import Message, Part, digest
-from clawmini.formats.reply import Response
+from clawmini.formats.reply import OUT_OF_TOKENS, Response
 from clawmini.formats.spans import dumps
 from clawmini.history import calls, chats, messages
 from clawmini.history.database import COMPACTED, Connection, Record, next_id, storable
@@ -116,6 +116,7 @@ class Core:
         if not calls.is_unfinished(self._db, call.id):  # its chat was deleted, or it was fetched before
             return []
         has_text = response.outcome == "ok" or (response.reply.begun and response.outcome != "pending")
+        is_partial = response.outcome != "ok" or response.reply.stop in OUT_OF_TOKENS
         stored = []
         for items in response.reply.choices() if has_text else ():
             reply, key, chain = call.wire.read(items).with_role("assistant"), None, None
@@ -129,7 +130,7 @@ class Core:
                 self._db, call.chat_id, reply, moment.at, api=call.wire.name, wire=dumps(items)[1:-1],
                 kind="context" if call.is_side else "message", call_id=call.id, moment=moment,
                 parent_id=None if call.is_side else call.last_id, key=key, chain=chain,
-                style=call.style, undated=call.undated, partial=response.outcome != "ok",
+                style=call.style, undated=call.undated, partial=is_partial,
             )  # fmt: skip
             self._threads.note_reply(call.id, row)
             stored.append((row, reply))

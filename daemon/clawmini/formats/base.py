@@ -75,6 +75,10 @@ class Format(ABC):
         """Reads the values of `option_fields`."""
         return Options(as_str(fields.get("model")), bool(fields.get("stream")), endpoint.purpose == "compact")
 
+    def only_loads(self, body: bytes) -> bool:
+        """Tells whether a request asks the model nothing, and only has the provider load or unload it."""
+        return False
+
     def text_block(self, text: str) -> Json:
         return {"type": "text", "text": text}
 

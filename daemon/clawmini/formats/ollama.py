@@ -19,7 +19,7 @@ from clawmini.formats.message import (
     read_result,
     role_of,
 )
-from clawmini.formats.reply import Reply, Usage
+from clawmini.formats.reply import Reply, Usage, object_in
 from clawmini.formats.spans import Edit
 
 
@@ -34,6 +34,10 @@ class Ollama(Format):
 
     def options(self, fields: Json, endpoint: Endpoint) -> Options:
         return Options(as_str(fields.get("model")), fields.get("stream") is not False)
+
+    def only_loads(self, body: bytes) -> bool:
+        request = object_in(body)
+        return "model" in request and not any(map(request.get, ("messages", "prompt", "images")))
 
     def read(self, items: list[Json]) -> Message:
         """Reads a message, less the ids of its calls, which the official libraries do not send back."""

@@ -20,9 +20,10 @@ from clawmini.formats.message import (
     role_of,
     valid_arguments,
 )
-from clawmini.formats.reply import Reply, Usage
+from clawmini.formats.reply import CONTEXT_FULL, Reply, Usage
 
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
+_FAILED = ("error", "network_error", "abort", "insufficient_system_resource")  # reasons to stop
 
 
 class ChatCompletions(WritableFormat):
@@ -39,6 +40,10 @@ class ChatCompletions(WritableFormat):
         if role == "tool":
             return Message(role, [read_result(item.get("tool_call_id"), content, ("content",))])
         parts = read_content(content or item.get("refusal") or content)
+        # Mistral's thinking is a block of the content, and goes back in its place.
+        for index, block in enumerate(as_dicts(content)):
+            if isinstance(block.get("thinking"), list):
+                parts[index] = Part("thinking", _text_of(block["thinking"]), source={"content": content})
         if thinking := as_str(item.get("reasoning_content")):
             parts.append(Part("thinking", thinking, source={"reasoning_content": thinking}))
         # OpenRouter carries Claude's and Gemini's signed thinking here.
@@ -80,6 +85,10 @@ def _write_call(call: Part) -> Json:
     return (call.source or {}) | {"id": call.id, "type": "function", "function": function}
 
 
+def _text_of(blocks: object) -> str:
+    return "".join(as_str(block.get("text")) for block in as_dicts(blocks))
+
+
 def _joined(fragments: list[Json]) -> Json:
     whole = {name: value for fragment in fragments for name, value in fragment.items() if value is not None}
     texts = (name for name in ("text", "summary") if name in whole)
@@ -93,29 +102,39 @@ class _Choice:
         self.whole: Json = {"role": "assistant", "content": None}
         self.texts: dict[str, list[str]] = defaultdict(list)
         self.details: list[Json] = []
+        self.thinking: list[str] = []  # from blocks of the content
+        self.extra: object = None  # Gemini's signature, if it came apart from any call
         self._calls: list[tuple[Json, list[str]]] = []
         self._open_calls: dict[int | None, tuple[Json, list[str]]] = {}
 
     def message(self) -> Json:
-        message = self.whole | {field: "".join(pieces) for field, pieces in self.texts.items()}
+        message: Json = self.whole | {field: "".join(pieces) for field, pieces in self.texts.items()}
+        if self.thinking:
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "".join(self.thinking)}]}
+            text = message["content"]
+            message["content"] = [thinking, {"type": "text", "text": text}] if text else [thinking]
         if self.details:
             runs = groupby(self.details, lambda one: (one.get("index"), one.get("type"), one.get("id")))
             message["reasoning_details"] = [_joined(list(fragments)) for _, fragments in runs]
         if self._calls:
             message["tool_calls"] = [
-                call | {"function": {"name": call["function"].get("name"), "arguments": "".join(pieces)}}
+                call
+                | {"function": {"name": as_dict(call["function"]).get("name"), "arguments": "".join(pieces)}}
                 for call, pieces in self._calls
             ]
+            if self.extra:
+                message["tool_calls"][0].setdefault("extra_content", self.extra)
         return message
 
     def add_to_call(self, piece: Json) -> None:
         index, function = as_count(piece.pop("index", None)), as_dict(piece.get("function"))
-        call, arguments = self._open_calls.get(index, ({}, []))
+        is_signature = self._calls and not (piece.get("id") or any(function.values()))
+        call, arguments = self._open_calls.get(index, self._calls[-1] if is_signature else ({}, []))
         # Gemini gives its calls no index, or the same one, so a new id starts a new call too.
         if not call or (piece.get("id") and call.get("id") not in (None, "", piece["id"])):
             call, arguments = self._open_calls[index] = (piece | {"function": function}, [])
             self._calls.append((call, arguments))
-        call["id"] = call.get("id") or piece.get("id")
+        call.update({name: value for name, value in piece.items() if not call.get(name)})
         arguments.append(as_str(function.get("arguments")))
 
 
@@ -140,15 +159,13 @@ class _Reply(Reply):
     def _on_whole(self, body: Json) -> None:
         self._note_usage(as_dict(body.get("usage")))
         for index, choice in enumerate(as_dicts(body.get("choices"))):
+            message = as_dict(choice.get("message"))
+            self.begun |= bool(message.get("content") or message.get("tool_calls"))
             self._on_choice(choice, self._choices[index])
-            self._choices[index].whole |= as_dict(choice.get("message"))
-            self.complete = bool(choice.get("message"))
+            self._choices[index].whole |= message
+            self.complete = bool(message)
 
     def _on_choice(self, given: Json, choice: _Choice) -> None:
-        if stop := given.get("finish_reason"):
-            self.stop, self.complete = as_str(stop), True
-            if stop == "error":  # OpenRouter's, for a model that failed midway
-                self.error = as_str(as_dict(given.get("error")).get("message")) or "the model failed"
         for field, piece in as_dict(given.get("delta")).items():
             if not piece:
                 continue
@@ -157,12 +174,24 @@ class _Reply(Reply):
                 choice.texts[field].append(piece)
                 if field in ("content", "refusal"):
                     self.fresh.append(piece)
+            elif field == "content":
+                self.begun = True
+                choice.thinking += [_text_of(one["thinking"]) for one in as_dicts(piece) if "thinking" in one]
+                choice.texts[field].append(text := _text_of(piece))
+                self.fresh.append(text)
+            elif field == "extra_content":
+                choice.extra = piece
             elif field == "reasoning_details":
                 choice.details += as_dicts(piece)
             elif field == "tool_calls":
                 self.begun = True
                 for call in as_dicts(piece):
                     choice.add_to_call(call)
+        if stop := given.get("finish_reason"):
+            self.stop, self.complete = as_str(stop), True
+            if stop in _FAILED or (stop in CONTEXT_FULL and not self.begun):
+                why = as_str(as_dict(given.get("error")).get("message"))
+                self.error = why or f"the model stopped with {stop}"
 
     def _note_usage(self, usage: Json) -> None:
         details = as_dict(usage.get("prompt_tokens_details"))

@@ -9,7 +9,9 @@ from msgspec import Struct
 from clawmini.formats.message import Json, as_dict, as_str
 from clawmini.formats.spans import loads
 
-OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "model_context_window_exceeded")
+# The reasons to stop that leave a reply unfinished.
+CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
+OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", *CONTEXT_FULL)
 _CARRIAGE_RETURN = re.compile(rb"\r\n|\r(?!\Z)")
 
 
@@ -75,7 +77,7 @@ class Reply(ABC):
         self.feed(b"\n\n")
 
     def take_whole(self, body: bytes) -> None:
-        value = _object_in(body)
+        value = object_in(body)
         self.ended = True
         if value.get("error") or not value:
             self.error = error_in(body)
@@ -83,7 +85,7 @@ class Reply(ABC):
             self._on_whole(value)
 
     def _dispatch(self, data: bytes) -> None:
-        event = _object_in(data)
+        event = object_in(data)
         if not event and data.strip() == b"[DONE]":
             self.complete = self.ended = True
         elif event.get("error") or event.get("type") == "error":
@@ -106,19 +108,23 @@ class Response(Struct):
 
 def error_in(body: bytes) -> str:
     """Returns the message of a provider's error, in whichever shape it came."""
-    value = _object_in(body.strip().removeprefix(b"[").removesuffix(b"]"))  # Gemini sends a list of one
+    value = object_in(body.strip().removeprefix(b"[").removesuffix(b"]"))  # Gemini sends a list of one
     error = value.get("error")
     found = (as_dict(error).get("message"), error, value.get("message"), value.get("detail"))
     message = next(filter(None, map(as_str, found)), "")
     # OpenRouter wraps the error of the provider behind it.
     if raw := as_str(as_dict(as_dict(error).get("metadata")).get("raw")):
         message += f": {raw}"
+    # At times only the code says what is wrong.
+    if message and (code := as_str(as_dict(error).get("code") or value.get("code"))):
+        message += f" ({code})"
     if not message and body.lstrip().startswith(b"<"):
         return "a web page in place of a reply; check baseUrl"
     return " ".join((message or body[:2000].decode(errors="replace"))[:2000].split()) or "an empty reply"
 
 
-def _object_in(data: bytes) -> Json:
+def object_in(data: bytes) -> Json:
+    """Returns the JSON object that the data holds, or else an empty one."""
     try:
         value = loads(data)
     except (ValueError, RecursionError):
