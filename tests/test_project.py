@@ -26,6 +26,11 @@ def blocks(language, *pages):
     ]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_generated_files_are_not_stale():
     for name, make in runpy.run_path(str(ROOT / "schema/generate.py"))["FILES"].items():
         assert (ROOT / "schema" / name).read_text() == make(), "run `python schema/generate.py`"
@@ -36,8 +41,11 @@ def test_the_docs_name_every_command_and_setting_and_their_examples_and_links_ho
     keys = [field.alias for field in SettingsFile.model_fields.values()]
     assert [key for key in keys if f"| `{key}` |" not in (ROOT / "docs/settings.md").read_text()] == []
     assert len([parse_settings(code.encode()) for code in blocks("json", *PAGES)]) >= 3
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", page.read_text())]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
 
 
 def test_the_docs_queries_find_something(world):

@@ -1,3 +1,3 @@
 """clawmini gives language models a sense of time."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
