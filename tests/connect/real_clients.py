@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 
 import trustme
 
-from tests.connect.setups import PROVIDERS, SETUPS
+from tests.connect.setups import PROVIDERS, SETUPS, A
 from tests.support.world import CLAWMINI
 
 QUESTION = "Whichyear"
@@ -142,6 +142,11 @@ def faults(setup, home, variables):
         found, is_stamped, said = call(*client)
         if found != direct or not (is_stamped or setup.connect is None):
             yield f"connected: {found or said}, stamped: {is_stamped}; directly: {direct}"
+        if setup.later:
+            environment[setup.later] = A
+            found, _, said = call(*client)
+            if not found or not all(where[0].startswith(A.partition("//")[2]) for where in found):
+                yield f"connected, with {setup.later} set later: {found or said}"
     call(*CLAWMINI, "down")
 
 

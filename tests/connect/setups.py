@@ -26,6 +26,7 @@ class Setup:
     files: dict = field(default_factory=dict)  # under the home folder; it is started in project/src
     run: str = ""  # words from the error, if `run` refuses
     connect: str | None = ""  # likewise; None if a flag or the project outranks what `connect` writes
+    later: str = ""  # a base URL's variable that still takes effect if it is set after `connect`
 
     @property
     def client(self):
@@ -78,13 +79,13 @@ def pi_at(provider, model):
     return {".pi/agent/models.json": {"providers": {"own": own | {"models": [{"id": "m"} | model]}}}}
 
 
-ANTHROPIC_KEY, OPENAI_KEY = {"ANTHROPIC_API_KEY": "sk-ant-made-up"}, {"OPENAI_API_KEY": "sk-made-up"}
-GEMINI_KEY, DEEPSEEK_KEY = {"GEMINI_API_KEY": "made-up"}, {"DEEPSEEK_API_KEY": "made-up"}
+ANTHROPIC_KEY, OPENAI_KEY = {"ANTHROPIC_API_KEY": "sk-ant-made-up"}, {"OPENAI_API_KEY": "sk-proj-made-up"}
+GEMINI_KEY, DEEPSEEK_KEY = {"GEMINI_API_KEY": "AIzaMadeUp"}, {"DEEPSEEK_API_KEY": "made-up"}
 OPENROUTER_KEY = {"OPENROUTER_API_KEY": "made-up"}
 IN_SHELL = "in the environment is not in a file"
 OAUTH = {"type": "oauth", "access": "made-up", "refresh": "r", "expires": 4 * 10**12}
 CLAUDE_PLAN = {"accessToken": "sk-ant-oat01-made-up", "expiresAt": 4 * 10**12, "scopes": ["user:inference"]}
-CODEX_KEY = {".codex/auth.json": {"auth_mode": "apikey", "OPENAI_API_KEY": "sk-made-up"}}
+CODEX_KEY = {".codex/auth.json": {"auth_mode": "apikey", "OPENAI_API_KEY": "sk-proj-made-up"}}
 CODEX_OWN = (
     f'model_provider = "own"\n\n[model_providers.own]\nname = "own"\nbase_url = "{A}"\nenv_key = "OWN_KEY"\n'
 )
@@ -152,15 +153,20 @@ SETUPS = {
         "codex -p work", A, OWN_KEY, CODEX_KEY | {".codex/work.config.toml": CODEX_OWN}, connect=None
     ),
     "codex's flag": Setup(f"codex -c openai_base_url={A}", A, {}, CODEX_KEY, "command line outranks", None),
-    "opencode on anthropic": Setup(f"opencode -m anthropic/{SONNET}", f"{ANTHROPIC}/v1", ANTHROPIC_KEY),
+    "opencode on anthropic": Setup(
+        f"opencode -m anthropic/{SONNET}", f"{ANTHROPIC}/v1", ANTHROPIC_KEY, later="ANTHROPIC_BASE_URL"
+    ),
     "opencode on openai": Setup(
         "opencode -m openai/gpt-4o",
         OPENAI,
         {},
-        {".local/share/opencode/auth.json": {"openai": {"type": "api", "key": "sk-made-up"}}},
+        {".local/share/opencode/auth.json": {"openai": {"type": "api", "key": "sk-proj-made-up"}}},
+        later="OPENAI_BASE_URL",
     ),
     "opencode on google": Setup(
-        "opencode -m google/gemini-2.5-flash", f"{GOOGLE}/v1beta", {"GOOGLE_GENERATIVE_AI_API_KEY": "made-up"}
+        "opencode -m google/gemini-2.5-flash",
+        f"{GOOGLE}/v1beta",
+        {"GOOGLE_GENERATIVE_AI_API_KEY": "AIzaMadeUp"},
     ),
     "opencode on deepseek": Setup("opencode", DEEPSEEK, DEEPSEEK_KEY),
     "opencode on openrouter": Setup("opencode -m openrouter/openai/gpt-4o", OPENROUTER, OPENROUTER_KEY),
@@ -192,7 +198,7 @@ SETUPS = {
         "subscription",
     ),
     "gemini with a key": Setup("gemini", GOOGLE, GEMINI_KEY, gemini_by("gemini-api-key")),
-    "gemini with only a key": Setup("gemini", GOOGLE, {}, {".env": "GEMINI_API_KEY=made-up"}, run="/auth"),
+    "gemini with only a key": Setup("gemini", GOOGLE, {}, {".env": "GEMINI_API_KEY=AIzaMadeUp"}, run="/auth"),
     "gemini's project": Setup(
         "gemini",
         B,

@@ -8,6 +8,7 @@ import sys
 import anthropic
 import pytest
 
+from clawmini.server.routes import KEY_PREFIXES
 from clawmini.settings.values import PREDEFINED
 from tests.connect.setups import CODEX_KEY, A, Setup, claude_at, opencode_at, qwen_at
 
@@ -322,19 +323,74 @@ def test_run_says_at_exit_what_was_not_stamped(new_world, programs, monkeypatch,
     assert [line[: len(start)] for line, start in zip(lines, said, strict=True)] == said
 
 
+GOOGLE = "generativelanguage.googleapis.com"
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
 @pytest.mark.parametrize(
-    ("headers", "is_sent"),
+    ("host", "headers", "query", "is_sent"),
     [
-        ({"x-api-key": "sk-ant-api03-made-up"}, True),
-        ({"Authorization": "Bearer sk-ant-oat01-made-up"}, True),
-        ({"Authorization": "Bearer other-hosts", "x-api-key": "sk-ant-api03-made-up"}, False),
-        ({"x-api-key": "other-hosts"}, False),
+        ("api.anthropic.com", {"x-api-key": "sk-ant-api03-made-up"}, "", True),
+        ("api.anthropic.com", bearer("sk-ant-oat01-made-up"), "", True),
+        ("api.anthropic.com", bearer("other-hosts") | {"x-api-key": "sk-ant-api03-made-up"}, "", False),
+        ("api.anthropic.com", {"x-api-key": "other-hosts"}, "", False),
+        ("api.openai.com", bearer("sk-proj-made-up"), "", True),
+        ("api.openai.com", bearer("sk-madeT3BlbkFJup"), "", True),
+        ("api.openai.com", bearer("sk-0123abcd"), "", False),
+        ("api.openai.com", bearer("sk-or-v1-made-up"), "", False),
+        ("api.openai.com", bearer("eyJ.a.sign-in"), "", False),
+        ("chatgpt.com", bearer("eyJ.a.sign-in"), "", True),
+        ("chatgpt.com", bearer("sk-proj-made-up"), "", False),
+        (GOOGLE, {"x-goog-api-key": "AIzaMadeUp"}, "", True),
+        (GOOGLE, {}, "?key=AQ.made-up", True),
+        (GOOGLE, {"x-goog-api-key": "sk-0123abcd"}, "", False),
+        (GOOGLE, {}, "?key=sk-0123abcd", False),
     ],
 )
-def test_another_hosts_key_does_not_follow_a_connected_url_to_anthropic(
-    new_world, provider, monkeypatch, headers, is_sent
-):
-    monkeypatch.setitem(PREDEFINED, "anthropic", PREDEFINED["anthropic"]._replace(base_url=provider.url))
+def test_another_hosts_key_does_not_follow_a_connected_url(world, monkeypatch, host, headers, query, is_sent):
+    monkeypatch.setitem(KEY_PREFIXES, "127.0.0.1", KEY_PREFIXES[host])  # the mock stands in for that host
     body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
-    response = new_world().start().http("anthropic@claude/v1/messages", body, headers)
-    assert (len(provider.requests), b"clawmini disconnect claude" in response.body) == (is_sent, not is_sent)
+    response = world.http(f"openai-chat@codex/chat/completions{query}", body, headers)
+    assert len(world.provider.requests) == is_sent
+    assert (b"clawmini disconnect codex" in response.body) != is_sent
+    assert world.http(f"openai-chat/chat/completions{query}", body, headers).status == 200  # set by hand
+
+
+def test_the_guarded_hosts_are_those_of_the_built_in_providers():
+    assert {PREDEFINED[name].host for name in ("anthropic", "openai", "gemini")} < KEY_PREFIXES.keys()
+
+
+@pytest.mark.parametrize("provider_name", ["openai", "anthropic"])
+def test_a_base_url_that_is_set_later_overrides_opencodes_connection(
+    user, tmp_path, monkeypatch, provider_name
+):
+    variable = f"{provider_name.upper()}_BASE_URL"
+    monkeypatch.setenv(f"{provider_name.upper()}_API_KEY", "made-up")
+    user.cli("connect", "opencode")
+    written = json.loads((tmp_path / ".config/opencode/opencode.json").read_text())
+    assert list(written["provider"][provider_name]["options"]) == [f"baseURL{{env:{variable}}}"]
+    assert states(user)["opencode"] == "connected"
+    monkeypatch.setenv(variable, A)
+    assert states(user)["opencode"] == "connected, but not in effect"
+    assert json.loads(user.cli("run", "opencode").stdout)["urls"] == [user.url("a@opencode/v1")]
+
+
+def test_run_keeps_codexs_temporary_profile_out_of_a_repository(user, tmp_path):
+    Setup("codex", A, files=CODEX_KEY).write(tmp_path)
+    subprocess.run(["git", "init", "-q", ".codex"], check=True)
+    assert "have git ignore clawmini-*.config.toml" in user.fails("run", "codex")
+    assert list(tmp_path.glob(".codex/clawmini-*")) == []
+    (tmp_path / ".codex/.gitignore").write_text("clawmini-*.config.toml\n")
+    assert user.url("openai@codex") in user.cli("run", "codex").stdout
+
+
+def test_git_does_not_see_runs_temporary_files_if_tmpdir_is_in_a_repository(user, programs, tmp_path):
+    subprocess.run(["git", "init", "-q", "tmp"], check=True)
+    (programs / "aider").write_text('#!/bin/sh\ncat "$2"; git -C tmp status --porcelain\n')
+    variables = os.environ | {"OPENAI_API_KEY": "made-up", "TMPDIR": str(tmp_path / "tmp")}
+    assert user.cli("run", "aider", env=variables).stdout.split() == [
+        f"OPENAI_API_BASE={user.url('openai@aider/v1')}"
+    ]

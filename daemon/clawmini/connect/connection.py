@@ -8,14 +8,12 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 from contextlib import suppress
-from glob import escape, glob
 from typing import NamedTuple
 
 from clawmini.connect import files
 from clawmini.connect.client import Client, McpEntry
-from clawmini.connect.launch import git_root, read_text
+from clawmini.connect.launch import check_git_ignores, read_text
 from clawmini.connect.routing import GATEWAY_URL, Plan
 from clawmini.errors import ClawminiError
 from clawmini.settings.values import Provider
@@ -124,7 +122,7 @@ def apply(
         mode = modes.pop(path, _mode_of(path))
         text, change = _edit(path, old, settings, None if old is None else mode or 0o600)
         if workspace.token() in text:
-            _check_can_hold_token(path)
+            check_git_ignores(path)
         else:
             modes[path] = mode
         texts[path] = text
@@ -189,26 +187,6 @@ def _check_can_replace(path: str) -> None:
         raise ClawminiError(f"{real} is read-only")
     if os.stat(real).st_nlink > 1:
         raise ClawminiError(f"{real} is a hard link, which an edit would break; make it a symbolic one")
-
-
-def _check_can_hold_token(path: str) -> None:
-    """Refuses a file that git tracks or would add."""
-    real = os.path.realpath(path)
-    root = git_root(os.path.dirname(real))
-    is_exposed = root and not _git_succeeds(root, "check-ignore", real)
-    # Dotfiles are often kept in a bare repository whose work tree is the home folder.
-    home = os.path.realpath(os.path.expanduser("~"))
-    for head in glob(f"{escape(home)}/.*/HEAD") + glob(f"{escape(home)}/.local/share/yadm/repo.git/HEAD"):
-        bare = f"--git-dir={os.path.dirname(head)}"
-        is_exposed = is_exposed or _git_succeeds(
-            home, bare, "--work-tree=.", "ls-files", "--error-unmatch", real
-        )
-    if is_exposed:
-        raise ClawminiError(f"{real} is in a git repository, which must not get the gateway's token")
-
-
-def _git_succeeds(folder: str, *words: str) -> bool:
-    return subprocess.run(["git", *words], cwd=folder, capture_output=True, check=False).returncode == 0
 
 
 def _write_all(texts: Texts, modes: dict[str, int | None]) -> None:

@@ -1,8 +1,10 @@
 """Describes one start of a client, and looks settings up in its layers of configuration."""
 
 import os
+import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from glob import escape, glob
 from typing import Any, NamedTuple
 
 from clawmini.connect import files
@@ -76,6 +78,29 @@ def git_root(folder: str) -> str | None:
     return next((above for above in upwards(folder) if os.path.exists(f"{above}/.git")), None)
 
 
+def check_git_ignores(path: str, pattern: str = "it") -> None:
+    """Refuses to put the gateway's token in a file that git tracks or would add."""
+    real = os.path.realpath(path)
+    root = git_root(os.path.dirname(real))
+    is_exposed = root and not _git_succeeds(root, "check-ignore", real)
+    # Dotfiles are often kept in a bare repository whose work tree is the home folder.
+    home = os.path.realpath(os.path.expanduser("~"))
+    for head in glob(f"{escape(home)}/.*/HEAD") + glob(f"{escape(home)}/.local/share/yadm/repo.git/HEAD"):
+        bare = f"--git-dir={os.path.dirname(head)}"
+        is_exposed = is_exposed or _git_succeeds(
+            home, bare, "--work-tree=.", "ls-files", "--error-unmatch", real
+        )
+    if is_exposed:
+        raise ClawminiError(
+            f"{real} is in a git repository, and would hold the gateway's secret token; "
+            f"have git ignore {pattern} first"
+        )
+
+
+def _git_succeeds(folder: str, *words: str) -> bool:
+    return subprocess.run(["git", *words], cwd=folder, capture_output=True, check=False).returncode == 0
+
+
 class Launch:
     """A client's arguments, environment and folder. `run` changes them before it starts the client."""
 
@@ -128,13 +153,15 @@ class Launch:
                 yield slice(at, at + 1), word[2:]
 
     def temporary_file(self, suffix: str, text: str, folder: str | None = None) -> str:
-        """Writes a private file for the length of the run. Other users could read a token in an argument."""
+        """Writes a private file for the run. The token goes there, as other users can read arguments."""
         if folder is None:
             import tempfile
 
             folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        os.makedirs(folder, exist_ok=True)
+            write_file(os.path.join(folder, ".gitignore"), b"*\n")  # TMPDIR can be inside a repository
         path = os.path.join(folder, f"clawmini-{os.getpid()}{suffix}")
+        check_git_ignores(path, f"clawmini-*{suffix}")
+        os.makedirs(folder, exist_ok=True)
         write_file(path, text.encode())
         self.cleanup.callback(os.unlink, path)
         return path

@@ -73,10 +73,13 @@ class Opencode(Client):
 
     def _route(self, name: str) -> Route:
         keys = ("provider", name, "options", "baseURL")
+        variable, fallback = self.variable(_SDK_VARIABLES.get(name, "")), _fallback_keys(name)
+        in_effect = [keys] if variable else [fallback, keys]
+        written = find([layer.at(*each) for layer in self._config for each in in_effect])
         url = (
-            self._expanded(find(self._config, *keys) or find(self._config, "provider", name, "api"))
-            or self.variable(_SDK_VARIABLES.get(name, ""))
-            or default(_BUILT_IN.get(name, ("",))[0], self._user_file, *keys)
+            self._expanded(written or find(self._config, "provider", name, "api"))
+            or variable
+            or default(_BUILT_IN.get(name, ("",))[0], self._user_file, *fallback)
         )
         if self._auth.at(name, "type").values == "oauth":
             obstacle = "opencode picks the host for a subscription by itself"
@@ -103,3 +106,13 @@ class Opencode(Client):
         for route, url in urls.items():
             config = files.with_value(config, ("provider", route.name, "options", "baseURL"), url)
         self.launch.environment[_CONTENT] = json.dumps(config)
+
+
+def _fallback_keys(name: str) -> tuple[str, ...]:
+    """Returns where to write a provider's URL so that a base URL in the environment still overrides it.
+
+    opencode fills in `{env:NAME}` before it parses a file. So the key is "baseURL" while the variable is
+    unset, and otherwise one that opencode ignores.
+    """
+    suffix = f"{{env:{_SDK_VARIABLES[name]}}}" if name in _SDK_VARIABLES else ""
+    return ("provider", name, "options", f"baseURL{suffix}")

@@ -24,6 +24,16 @@ from clawmini.upstream.client import Outgoing
 
 log = logging.getLogger(__name__)
 
+# How a host's own credentials start, for the hosts whose URL `connect` or `run` can add to a client in a
+# place that overrides a later choice of host or sign-in.
+KEY_PREFIXES = {
+    "api.anthropic.com": re.compile(r"sk-ant-"),
+    # Many hosts use a plain "sk-". In OpenAI's older keys, its name follows in Base64.
+    "api.openai.com": re.compile(r"sk-(proj-|svcacct-|admin-|[\w-]*T3BlbkFJ)"),
+    "chatgpt.com": re.compile(r"(?!sk-)"),  # a sign-in, never an API key
+    "generativelanguage.googleapis.com": re.compile(r"AIza|\w{2,4}\."),  # also "AQ." and "ya29."
+}
+
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
@@ -62,8 +72,8 @@ class Routes:
         settings = self._settings.current()
         provider_name, _, only = name.partition("@")
         provider = settings.provider(provider_name)
-        if only and provider.name == "anthropic":
-            _check_key_is_anthropics(request.headers, only)
+        if only:
+            _check_key_fits_host(request, provider.host, only)
         headers = [pair for pair in end_to_end(request.headers) if self._token not in pair[1]]
         outgoing = Outgoing(provider, request.method, rest[len(name) :], headers, await read_body(request))
         sink = ClientSink(request)
@@ -73,7 +83,7 @@ class Routes:
 
 @lru_cache(maxsize=16)
 def _names_this_machine(host: str) -> bool:
-    """Checks the Host header, which gives away a site that points its own name at 127.0.0.1."""
+    """Tells whether a Host header is loopback. It is not for a site that points its own name at 127.0.0.1."""
     return is_loopback(re.sub(r":[0-9]+\Z", "", host.lower()).strip("[]"))
 
 
@@ -90,17 +100,17 @@ def _check_access(headers: Mapping[str, str], given_token: str, token: str) -> N
         )
 
 
-def _check_key_is_anthropics(headers: Mapping[str, str], client: str) -> None:
-    """Keeps another host's API key from Anthropic.
-
-    The URL that `connect` or `run` sets can outrank one that is set later, along with that host's key.
-    """
-    for key in (headers.get("x-api-key"), headers.get("Authorization", "").partition(" ")[2]):
-        if key and not key.startswith("sk-ant-"):
-            raise ClawminiError(
-                "this API key is not Anthropic's, so it was not sent there; to use another host, "
-                f"run `clawmini disconnect {client}` or leave `clawmini run`"
-            )
+def _check_key_fits_host(request: web.BaseRequest, host: str, client: str) -> None:
+    """Refuses to send a connected client's API key to a host that did not issue it."""
+    if (prefix := KEY_PREFIXES.get(host)) is None:
+        return
+    keys = [request.headers.get(name) for name in ("x-api-key", "x-goog-api-key")]
+    keys += [request.headers.get("Authorization", "").partition(" ")[2], request.query.get("key")]
+    if any(key and not prefix.match(key) for key in keys):
+        raise ClawminiError(
+            f"this API key or sign-in does not look like one for {host}, so it was not sent there; to use "
+            f"another host or sign-in, run `clawmini disconnect {client}`, or start it without `clawmini run`"
+        )
 
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:
