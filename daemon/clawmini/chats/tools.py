@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from clawmini.errors import ClawminiError
 from clawmini.formats.message import Part, Tool, arguments_of
-from clawmini.history import chats, recall, reminders, schema
+from clawmini.history import chats, reminders, schema
 from clawmini.history.reminders import Reminder
 from clawmini.names import check_chat_name
 from clawmini.settings.values import Settings
@@ -56,7 +56,7 @@ class Toolbox:
         if call.name not in offered:
             return f"Error: there is no such tool. There are: {', '.join(offered)}."
         try:
-            if call.name in recall.TOOLS:
+            if call.name not in _TOOLS:
                 import asyncio  # here, since `preview` needs only the tools' definitions
 
                 return await asyncio.to_thread(self._recall, call, now)
@@ -65,6 +65,8 @@ class Toolbox:
             return f"Error: {error}."
 
     def _recall(self, call: Part, now: datetime) -> str:
+        from clawmini.history import recall
+
         with schema.opened(self.store.path) as db:
             return recall.Recall(db, now, self.zone).run(call.name, arguments_of(call))
 
@@ -147,4 +149,8 @@ _TOOLS = {
 def tools_for(settings: Settings) -> list[Tool]:
     hidden = "current_time" if settings.style.name == OFF else None
     tools = [tool for tool, _ in _TOOLS.values() if settings.tools and tool.name != hidden]
-    return [*tools, *recall.TOOLS.values()] if settings.history_tool else tools
+    if settings.history_tool:
+        from clawmini.history import recall  # only if it is on, for a quick `preview`
+
+        tools += recall.TOOLS.values()
+    return tools

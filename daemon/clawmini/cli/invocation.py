@@ -27,6 +27,12 @@ def _find_workspace(named: str | None) -> Workspace:
     return workspace
 
 
+def _is_plain_zone(name: str) -> bool:
+    """Recognises the usual value of TZ without zoneinfo, whose import is a tenth of a command's time."""
+    path = f"/usr/share/zoneinfo/{name}"
+    return os.path.normpath(path) == path and os.path.isfile(path) and read_file(path, 4) == b"TZif"
+
+
 class Invocation:
     """One call of a command. Each part is loaded when it is first needed."""
 
@@ -49,14 +55,16 @@ class Invocation:
     def warn(self) -> "Invocation":
         if self.error:
             note(f"warning: {self.error}" + ("; the last good settings stay in force" if self.values else ""))
-        if not self.setting("timezone") and (self.tz_variable or os.environ.get("TZ")):
-            self._warn_of_zone()
+        if not self.setting("timezone"):
+            self._warn_of_zone(os.environ.get("TZ", ""))
         return self
 
-    def _warn_of_zone(self) -> None:
+    def _warn_of_zone(self, variable: str) -> None:
+        if variable == self.tz_variable and (not variable or _is_plain_zone(variable)):
+            return
         from clawmini.settings.zones import variable_problem, zone_for
 
-        if problem := variable_problem(os.environ.get("TZ", "")):
+        if problem := variable_problem(variable):
             note(f"warning: {problem}; {self.zone.name} is used")
         elif (own := zone_for(None).name) != self.zone.name:
             note(

@@ -165,6 +165,10 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
 }
 
 
+# clawmini is in English, and looking for translations of argparse's own words takes two milliseconds.
+vars(argparse)["_"] = lambda text: text
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, name: str, **details: Any) -> None:
         # With a width given, argparse does not import shutil to ask the terminal for one.
@@ -178,6 +182,22 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    workspace, (name, *rest) = (None, words) if words and words[0] in COMMANDS else _parse_top(words)
+    handler, summary, options = COMMANDS[name]
+    parser = _Parser(f"clawmini {name}", description=summary)
+    for names, details in options:
+        parser.add_argument(*names, **details)
+    parser.set_defaults(handler=handler, workspace=workspace)
+    if name == "run":  # its words are another program's
+        return parser.parse_args(rest)
+    _check_encoding(words)
+    # Letting options stand between other words takes argparse a millisecond.
+    may_mix = any(names[0][0] != "-" for names, _ in options) and any(word[:1] == "-" for word in rest)
+    return parser.parse_intermixed_args(rest) if may_mix and "--" not in rest else parser.parse_args(rest)
+
+
+def _parse_top(words: list[str]) -> tuple[str | None, list[str]]:
+    """Reads the options before a command. Returns the workspace, and the command with its words."""
     listing = "\n".join(f"  {name:10} {summary}" for name, (_, summary, _) in COMMANDS.items())
     top = _Parser(
         "clawmini", description="Gives language models a sense of time.", epilog=f"commands:\n{listing}"
@@ -188,17 +208,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     if not given.command:
         top.print_help()
         top.exit()
-    name, *rest = given.command
-    if name not in COMMANDS:
+    if (name := given.command[0]) not in COMMANDS:
         top.error(f"there is no command {name[:40]!r}{suggest(name, list(COMMANDS))}")
-    handler, summary, options = COMMANDS[name]
-    parser = _Parser(f"clawmini {name}", description=summary)
-    for names, details in options:
-        parser.add_argument(*names, **details)
-    parser.set_defaults(handler=handler, workspace=given.workspace)
-    if name != "run":  # its words are another program's
-        _check_encoding(words)
-    return parser.parse_args(rest) if name == "run" or "--" in rest else parser.parse_intermixed_args(rest)
+    return given.workspace, given.command
 
 
 def _check_encoding(words: list[str]) -> None:

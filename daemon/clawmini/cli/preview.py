@@ -5,7 +5,7 @@ from argparse import Namespace
 from clawmini.chats import assembly, context
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, show, show_json, styled
-from clawmini.core import core
+from clawmini.core import stamping
 from clawmini.errors import ClawminiError
 from clawmini.formats.spans import dumps, loads
 from clawmini.history import chats
@@ -24,7 +24,7 @@ def preview(arguments: Namespace) -> None:
             else chats.require(db, arguments.chat)
         )
         items = assembly.sendable(assembly.read_items(db, chat_id or 0), setup)
-    body = core.preview(
+    body = stamping.preview(
         assembly.assemble(items[context.to_fit(items, setup, here.settings.context_tokens) :], setup),
         setup.style,
     )

@@ -21,11 +21,13 @@ def send(arguments: Namespace) -> None:
 
 
 def remind(arguments: Namespace) -> None:
-    from clawmini.times import system_clock
-    from clawmini.typed_times import split_when
-
     invocation = Invocation(arguments).require_settings()
-    when, text = split_when([arguments.when, *arguments.text], system_clock(), invocation.zone.rules)
+    when, text = arguments.when, arguments.text[0]
+    if len(arguments.text) > 1:  # some of these words may belong to the time
+        from clawmini.times import system_clock
+        from clawmini.typed_times import split_when
+
+        when, text = split_when([when, *arguments.text], system_clock(), invocation.zone.rules)
     answer = next(daemon_api.request(invocation, "remind", when=when, text=text, chat=arguments.chat))
     show(f"Reminder {answer['id']} is set for {answer['due']}")
 

@@ -17,7 +17,7 @@ from clawmini.formats.message import Message, Part, digest
 from clawmini.formats.reply import OUT_OF_TOKENS, Response
 from clawmini.formats.spans import dumps
 from clawmini.history import calls, chats, messages
-from clawmini.history.database import COMPACTED, Connection, Record, next_id, storable
+from clawmini.history.database import COMPACTED, UNSEEN, Connection, Record, next_id, storable
 from clawmini.history.layouts import shared_start
 from clawmini.history.messages import Row, last_said
 from clawmini.history.threads import Threads
@@ -100,7 +100,7 @@ class Core:
             messages_digest=xxh3_64_digest(fingerprints),
         )
         previous = None if request.is_side else calls.last_in(db, start.chat_id)
-        if previous and previous["messages_digest"] != calls.UNSEEN:
+        if previous and previous["messages_digest"] != UNSEEN:
             start.cache_break = _setup_change(previous, start, is_held=bool(held)) or (
                 None if held else self._message_change(previous, rows[request.prompt_length :], fingerprints)
             )
@@ -159,12 +159,6 @@ class Core:
         if shared_start(before, after) == len(before) - 1:
             return "the last message was replaced"
         return "an earlier message changed"
-
-
-def preview(request: Request, style: str) -> bytes:
-    """Returns a request of our own as `prepare` would stamp it. Nothing is stored."""
-    unstored = [Row(0, "prompt", "system")] * request.prompt_length
-    return stamping.splice(request, [*unstored, *request.rows], style)[0]
 
 
 def _setup_change(previous: Record, start: calls.Start, *, is_held: bool) -> str | None:

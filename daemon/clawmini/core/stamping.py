@@ -37,6 +37,12 @@ def is_due(moment: Moment, previous: Moment | None, interval: float | None) -> b
     return moment.after(previous).elapsed >= interval or moment.local.date() != previous.local.date()
 
 
+def preview(request: Request, style: str) -> bytes:
+    """Returns a request of our own as `prepare` would stamp it. Nothing is stored."""
+    unstored = [Row(0, "prompt", "system")] * request.prompt_length
+    return splice(request, [*unstored, *request.rows], style)[0]
+
+
 def splice(request: Request, rows: list[Row], style: str, *, dated: bool = False) -> tuple[bytes, bool]:
     """Returns the stamped body, and whether date lines are left out of it.
 

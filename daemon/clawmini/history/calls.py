@@ -7,7 +7,6 @@ from clawmini.formats.reply import Response
 from clawmini.history.database import Connection, Record, new_uid, storable
 
 MOST_CANDIDATES = 32
-UNSEEN = bytes(8)  # each digest of a call that is known only from another tool's file
 _RECENT_CALLS = 200
 
 Setup = tuple[str, str, bytes]  # a call's format, model and the digest of its system prompt

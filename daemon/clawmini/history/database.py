@@ -18,6 +18,7 @@ UNLISTED = ("prompt", "tools")  # background that the `history` view and counts 
 NOT_BACKGROUND = f"kind NOT IN {BACKGROUND}"
 QUIET = "EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')"
 COMPACTED = "the conversation was compacted"  # a call's `cache_break`
+UNSEEN = bytes(8)  # each digest of a call that is known only from another tool's file
 
 LOCK_WAIT_SECONDS = 30.0
 _QUIET_SECONDS = 0.002  # the daemon tries for the lock twice in this time

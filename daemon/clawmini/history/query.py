@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from functools import cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -26,6 +26,9 @@ def _bare(text: str) -> str:
     for stroked, plain in _STROKES.items():  # `translate` takes longer than all the rest
         text = text.replace(stroked, plain)
     return text
+
+
+_bare_letter = lru_cache(maxsize=10_000)(_bare)
 
 
 def fold(text: str) -> str:
@@ -79,16 +82,18 @@ class Query:
     def has_literals(self, text: str) -> bool:
         return all(map(fold(text).__contains__, self.literals))
 
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(term.pattern for term in self.terms))
+
     def spans(self, text: str) -> list[Span]:
         """Returns where the terms are in a text, in order."""
         if not self.terms:
             return []
-        letters = None if text.isascii() else list(map(cache(_bare), text))
-        found = re.finditer(
-            "|".join(term.pattern for term in self.terms), "".join(letters) if letters else text.lower()
-        )
-        spans = [match.span() for match in islice(found, _MOST_SPANS)]
-        if not letters:
+        letters = [] if text.isascii() else list(map(_bare_letter, text))
+        bare = "".join(letters) if letters else text.lower()
+        spans = [match.span() for match in islice(self._pattern.finditer(bare), _MOST_SPANS)]
+        if len(bare) == len(text) and all(letters):  # each letter is still in its place
             return spans
         starts = [0, *accumulate(map(len, letters))]
         return [

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from clawmini.history.calls import UNSEEN
 from clawmini.history.chats import OWN_CLIENT, among
-from clawmini.history.database import Connection
+from clawmini.history.database import UNSEEN, Connection
 from clawmini.history.prices import Prices, Rates
 
 EXPIRED = "the cache expired"
@@ -73,7 +71,6 @@ def calls(
         yield Call._make((*record, cost, miss))
 
 
-@dataclass
 class _Cache:
     """Follows what a provider has cached of one chat."""
 

@@ -5,8 +5,7 @@ from msgspec.structs import astuple
 
 from clawmini.formats.reply import Usage
 from clawmini.history import chats, importing, search
-from clawmini.history.calls import UNSEEN
-from clawmini.history.database import Connection, give_way, transaction
+from clawmini.history.database import UNSEEN, Connection, give_way, transaction
 from clawmini.stamps.moment import Moment
 
 BATCH_ROWS = 1000
