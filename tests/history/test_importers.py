@@ -18,6 +18,7 @@ from clawmini.history import importers, importing, schema
 from clawmini.history.importers import streams
 from clawmini.history.importers.records import Skipped
 from clawmini.history.threads import zstd
+from clawmini.history.transfer.appending import Writer
 from clawmini.history.transfer.export import export_lines
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
@@ -577,6 +578,18 @@ def test_a_long_transcript_is_hidden_until_whole_while_the_daemon_serves(world, 
     assert world.sql("SELECT 1 FROM importing") == []
 
 
+def test_an_import_takes_short_steps_only_while_another_program_writes(idle):
+    with schema.opened(idle.workspace.database, write=True) as db:
+        steps, alone, shared = importing.Steps(db), [], []
+        steps.run(range(1000), alone.append)
+        idle.sql("INSERT INTO chats (name) VALUES ('meanwhile')")
+        steps.run(range(1000), shared.append, lambda ids: [10**6 * (n == 500) for n in ids])
+    assert alone == [range(1000)]
+    assert [n for ids in shared for n in ids] == list(range(1000))
+    assert max(map(len, shared)) < 150
+    assert range(500, 501) in shared
+
+
 def every_format():
     claude, codex, call = exchange(ClaudeCode()), exchange(Codex()), tool_use()
     claude.reply(thinking("s" * 20), call)
@@ -610,8 +623,8 @@ def test_any_value_anywhere_in_a_file_imports_to_a_history_that_exports(tmp_path
             ).encode()
             holder[key] = good
             if reader := importers.reader_for(content):
-                job = TranscriptImport(db, Zone("UTC", UTC), datetime.now(UTC), is_live=False)
-                with importing.exclusively(db, path):
+                with Writer(path) as writer:
+                    job = TranscriptImport(db, writer, Zone("UTC", UTC), datetime.now(UTC), is_live=False)
                     job.run(reader(io.BytesIO(content), Skipped()))
         export = io.BytesIO("\n".join(export_lines(db, None)).encode())
         (count,) = db.execute("SELECT count(*) FROM history").fetchone()

@@ -17,6 +17,7 @@ from clawmini.history import importers, importing
 from clawmini.history.database import Connection
 from clawmini.history.importers.records import Skipped
 from clawmini.history.transfer import files, reading, typescript
+from clawmini.history.transfer.appending import Writer
 from clawmini.history.transfer.files import Source
 from clawmini.history.transfer.staging import import_lines
 from clawmini.names import DEFAULT_CHAT, check_chat_name
@@ -27,6 +28,7 @@ _NO_FORMAT = (
     "clawmini, and the TypeScript clawmini's chat.jsonl"
 )
 _MOST_LINES_NAMED = 5
+_SWITCH_SECONDS = 0.0001  # that the writer's thread waits for Python's lock after each statement
 
 
 def import_history(arguments: Namespace) -> None:
@@ -42,13 +44,13 @@ def import_history(arguments: Namespace) -> None:
         paths = files.paths_in([named]) if os.path.isdir(named) else [named]
     rename = None if arguments.chat is None else check_chat_name(arguments.chat)
     invocation = Invocation(arguments).require_settings()
-    with invocation.database(write=True) as db:
-        job = _Import(invocation, db, rename, named, restores=arguments.deleted)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with invocation.database(write=True) as db, Writer(invocation.workspace.database) as writer:
+        job = _Import(invocation, db, writer, rename, named, restores=arguments.deleted)
         try:
             job.run(paths)
         finally:
             job.progress.clear()
-            importing.note_files(db, job.versions)
     return job.report()
 
 
@@ -72,11 +74,17 @@ def _list_found(clients: dict[str, list[str]]) -> None:
 
 class _Import:
     def __init__(
-        self, invocation: Invocation, db: Connection, rename: str | None, named: str, *, restores: bool
+        self,
+        invocation: Invocation,
+        db: Connection,
+        writer: Writer,
+        rename: str | None,
+        named: str,
+        *,
+        restores: bool,
     ) -> None:
-        self._restores = restores
+        self._writer, self._restores = writer, restores
         self.progress = _Progress()
-        self.versions: list[bytes] = []  # of the files that need not be read again
         self._invocation, self._db, self._rename, self._named = invocation, db, rename, named
         self._counts: Counter[str] = Counter()
         self._place = ""
@@ -133,6 +141,7 @@ class _Import:
 
     def _add_lines(self, lines: reading.Lines, *, is_named: bool = False) -> None:
         path, rename = self._invocation.workspace.database, None if is_named else self._rename
+        self._writer.release()
         added, known, renamed = import_lines(self._db, path, lines, rename, self._on_stored)
         self._counts.update(added=added, known=known)
         for wanted, name in renamed.items():
@@ -143,16 +152,14 @@ class _Import:
     ) -> None:
         if self._rename:
             raise ClawminiError("--chat is only for clawmini's files; use `chats rename` after the import")
+        zone, now = self._invocation.zone, system_clock()
         job = TranscriptImport(
-            self._db, self._invocation.zone, system_clock(), is_live=source.is_live, restores=self._restores
+            self._db, self._writer, zone, now, is_live=source.is_live, restores=self._restores
         )
-        with importing.exclusively(self._db, self._invocation.workspace.database):
-            job.run(reader(file, skipped))
+        job.run(reader(file, skipped), source.version)
         self._counts.update(
             added=job.added, known=job.known, deleted=job.deleted, unfinished=not job.is_whole
         )
-        if job.is_whole and source.version:
-            self.versions.append(source.version)
 
     def _on_read(self, count: int) -> None:
         self._bytes = self._bytes_before + count

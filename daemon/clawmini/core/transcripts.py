@@ -27,6 +27,7 @@ from clawmini.history.transfer.appending import (
     NewCall,
     NewChat,
     NewMessage,
+    Writer,
 )
 from clawmini.history.transfer.files import LIVE_SECONDS
 from clawmini.history.transfer.known import Known, Stored
@@ -67,30 +68,43 @@ class TranscriptImport:
     """
 
     def __init__(
-        self, db: Connection, zone: Zone, now: datetime, *, is_live: bool, restores: bool = False
+        self,
+        db: Connection,
+        writer: Writer,
+        zone: Zone,
+        now: datetime,
+        *,
+        is_live: bool,
+        restores: bool = False,
     ) -> None:
         self.added = self.known = self.deleted = 0
         self._restores, self._recent = restores, now.timestamp() - LIVE_SECONDS
         self.is_whole = True
         self._db, self._zone, self._now, self._is_live = db, zone, iso(now), is_live
-        self._appender = Appender(db)
+        self._writer, self._appender = writer, Appender(writer)
         self._sessions: dict[str, NewChat] = {}
 
-    def run(self, transcripts: Iterable[Transcript]) -> None:
-        for transcript in transcripts:
-            self._known, self._chats = Known(self._db), dict[Chat, NewChat]()
-            self._nodes: dict[str | None, _Node | None] = {}
-            self._unanswered: dict[Chat, _Piece] = {}
-            self._deleted_at: dict[Chat, str | None] = {}
-            self._models: dict[Chat, str] = {}
-            self._breaks: dict[Chat, str] = {}  # why the next call does not extend the one before
-            for batch in self._batches(transcript):
-                self._look_for_copies(batch)
-                for piece in batch:
-                    self._store(piece)
-                self._appender.flush_if_full()
-            self._finish()
-        self._appender.show()
+    def run(self, transcripts: Iterable[Transcript], version: bytes | None = None) -> None:
+        with self._writer.file():
+            for transcript in transcripts:
+                self._import(transcript)
+            self._appender.show(version if self.is_whole else None)
+
+    def _import(self, transcript: Transcript) -> None:
+        self._known, self._chats = Known(self._db), dict[Chat, NewChat]()
+        self._nodes: dict[str | None, _Node | None] = {}
+        self._unanswered: dict[Chat, _Piece] = {}
+        self._deleted_at: dict[Chat, str | None] = {}
+        self._models: dict[Chat, str] = {}
+        self._breaks: dict[Chat, str] = {}  # why the next call does not extend the one before
+        for batch in self._batches(transcript):
+            if not self._sessions:  # the file before, which may hold the same messages, must be whole
+                self._writer.wait()
+            self._look_for_copies(batch)
+            for piece in batch:
+                self._store(piece)
+            self._appender.flush_if_full()
+        self._finish()
 
     def _batches(self, transcript: Transcript) -> Iterator[list[_Piece]]:
         """Yields lists that end with a reply where they can, since a reply tells where a copy is from."""

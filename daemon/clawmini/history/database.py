@@ -35,6 +35,11 @@ _ADVICE = {
 }
 
 
+# Python 3.11 binds these types only after failing to find an adapter, which is half the cost of an insert.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(bytes, bytes)
+
+
 def error_code(error: sqlite3.Error) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
@@ -54,6 +59,9 @@ def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) 
     )
     db.row_factory = sqlite3.Row
     if write:
+        from clawmini.history.query import words
+
+        db.create_function("words", 1, words, deterministic=True)  # for the search index
         # With secure_delete on every writer, no stale copy of a deleted message stays in a page.
         for pragma in ("foreign_keys", "secure_delete", "fullfsync", "checkpoint_fullfsync"):
             db.execute(f"PRAGMA {pragma} = ON")

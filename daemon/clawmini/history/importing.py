@@ -4,16 +4,23 @@ One long transaction would hold the write lock for minutes. So an import takes a
 `importing` table hides from every reader, fills it in short transactions, and shows it in a last one.
 """
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import repeat
+from typing import TypeVar
 
 from xxhash import xxh3_128_digest
 
 from clawmini.history import search
-from clawmini.history.database import Connection, give_way, next_id, transaction
+from clawmini.history.database import Connection, data_version, give_way, next_id, transaction
 from clawmini.locks import locked
 
-_BATCH_ROWS = 500
+T = TypeVar("T")
+
+_LONG_STEP_BYTES = 2**21
+_LONG_STEP_SECONDS = 0.05  # between two pauses, in which a program that begins to write gets its turn
+_SHARED_SECONDS = 10  # after another program's write, more are expected for so long
 
 
 def _lock_file(path: str) -> str:
@@ -89,12 +96,49 @@ def deleted_at(db: Connection, session: str) -> str | None:
     return found[0] if found else None
 
 
-def in_batches(db: Connection, ids: range, work: Callable[[int, int], object]) -> None:
-    """Calls `work` with the first and last id of each batch, in a transaction of its own."""
-    for first in ids[::_BATCH_ROWS]:
-        with transaction(db):
-            work(first, min(first + _BATCH_ROWS, ids.stop) - 1)
-        give_way(db)
+class Steps:
+    """Splits a long job into transactions: short ones while another program writes too, else long ones."""
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self._version, self._shared_until, self._next_pause = data_version(db), 0.0, 0.0
+        db.execute("PRAGMA wal_autocheckpoint = 10000")  # pages; a daemon that is serving does it sooner
+
+    def is_shared(self) -> bool:
+        if self._version != (version := data_version(self.db)):
+            self._version, self._shared_until = version, time.monotonic() + _SHARED_SECONDS
+        return time.monotonic() < self._shared_until
+
+    def run(
+        self,
+        items: Sequence[T],
+        work: Callable[[Sequence[T]], object],
+        sizes: Callable[[Sequence[T]], Iterable[int]] = lambda items: repeat(0, len(items)),
+    ) -> None:
+        """Calls `work` with a slice of the items in each transaction. `sizes` gives their bytes."""
+        while items:
+            most = self._step_bytes()
+            count = search.rows_in_step(sizes(items[: most // search.ROW_BYTES]), most)
+            with transaction(self.db):
+                work(items[:count])
+            items = items[count:]
+            self._pause()
+            while search.merge_some(self.db, self._step_bytes()):
+                self._pause()
+
+    def take_ids(self, messages: int, new_calls: int) -> tuple[range, range]:
+        while search.index_some(self.db):
+            self._pause()
+        with transaction(self.db):
+            return take_ids(self.db, messages, new_calls)
+
+    def _pause(self) -> None:
+        if self.is_shared() or time.monotonic() > self._next_pause:
+            give_way(self.db)
+            self._next_pause = time.monotonic() + _LONG_STEP_SECONDS
+
+    def _step_bytes(self) -> int:
+        return search.STEP_BYTES if self.is_shared() else _LONG_STEP_BYTES
 
 
 def show(db: Connection) -> None:
@@ -102,16 +146,17 @@ def show(db: Connection) -> None:
 
 
 def _undo(db: Connection) -> None:
-    def remove_messages(first: int, last: int) -> None:
-        search.forget(db, f"id BETWEEN {first} AND {last}")
-        db.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", (first, last))
+    def remove_messages(ids: Sequence[int]) -> None:
+        search.forget(db, f"id BETWEEN {ids[0]} AND {ids[-1]}")
+        db.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", (ids[0], ids[-1]))
 
-    def remove_calls(first: int, last: int) -> None:
-        db.execute("DELETE FROM calls WHERE id BETWEEN ? AND ?", (first, last))
+    def remove_calls(ids: Sequence[int]) -> None:
+        db.execute("DELETE FROM calls WHERE id BETWEEN ? AND ?", (ids[0], ids[-1]))
 
     for taken in (ranges := db.execute("SELECT * FROM importing").fetchall()):
-        in_batches(db, range(taken["first_message"], taken["last_message"] + 1), remove_messages)
-        in_batches(db, range(taken["first_call"], taken["last_call"] + 1), remove_calls)
+        steps = Steps(db)
+        steps.run(range(taken["first_message"], taken["last_message"] + 1), remove_messages)
+        steps.run(range(taken["first_call"], taken["last_call"] + 1), remove_calls)
     if ranges:
         with transaction(db):
             db.execute("DELETE FROM chats WHERE active_at IS NULL")

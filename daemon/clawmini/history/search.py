@@ -1,6 +1,7 @@
 """Full-text search. The index trails the messages a little, and a search makes up the difference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +11,9 @@ from clawmini.history.query import Query, Term, words
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
 BLOCK = 1024  # ids; `search_blocks` has the latest time in each block
 _WORDS = "CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content ELSE words(content) END"
-_BATCH_ROWS = 200
+STEP_BYTES = 2**17  # of rows that are written while requests may be waiting; it takes a few milliseconds
+ROW_BYTES = 1000  # what a row costs besides its text
+_MERGING = {"automerge": 0, "usermerge": 8}  # or now and then an insert would take twenty times as long
 _MOST_COMPLETIONS = 64
 
 
@@ -30,7 +33,6 @@ def index_between(db: Connection, after: int, through: int) -> None:
 
 def _fill(db: Connection, table: str, after: int, through: int) -> None:
     """One statement, so that SQLite does the work without holding Python's lock for each row."""
-    db.create_function("words", 1, words, deterministic=True)
     insert = f"""
         INSERT INTO {table} (rowid, words)
         SELECT id, {_WORDS} FROM messages WHERE id > ? AND id <= ? AND {SEARCHED}
@@ -38,25 +40,51 @@ def _fill(db: Connection, table: str, after: int, through: int) -> None:
     db.execute(insert, (after, through))
 
 
-def index_next(db: Connection, rows: int = -1) -> bool:
-    """Inside a transaction, indexes that many more messages, or all. True if more may be left."""
+def index_next(db: Connection, rows: int = -1) -> None:
+    """Inside a transaction, indexes that many more messages, or all."""
     after = indexed_through(db)
-    query = "SELECT max(id), count(*) FROM (SELECT id FROM messages WHERE id > ? ORDER BY id LIMIT ?)"
-    through, count = db.execute(query, (after, rows)).fetchone()
-    if count:
+    query = "SELECT max(id) FROM (SELECT id FROM messages WHERE id > ? ORDER BY id LIMIT ?)"
+    if through := db.execute(query, (after, rows)).fetchone()[0]:
         index_between(db, after, through)
         db.execute("UPDATE searchable SET through_id = ?", (through,))
-    return bool(count == rows)
 
 
 def index_some(db: Connection) -> bool:
+    """Does one short step of merging or indexing. True if more is left."""
+    if merge_some(db, STEP_BYTES):
+        return True
+    query = "SELECT length(CAST(content AS BLOB)) FROM messages WHERE id > ? ORDER BY id"
     with transaction(db):
-        return index_next(db, _BATCH_ROWS)
+        with closing(db.execute(query, (indexed_through(db),))) as sizes:
+            rows = rows_in_step((size for (size,) in sizes), STEP_BYTES)
+            has_more = bool(sizes.fetchone())
+        index_next(db, rows if has_more else -1)
+    return has_more
+
+
+def rows_in_step(sizes: Iterable[int], step_bytes: int) -> int:
+    """Counts how many rows of these sizes make one step, which has at least one if there is any."""
+    count = 0
+    for size in sizes:
+        step_bytes -= size + ROW_BYTES
+        if count and step_bytes < 0:
+            break
+        count += 1
+    return count
+
+
+def merge_some(db: Connection, step_bytes: int) -> bool:
+    """Does one step of merging the pieces that the index is written in. True if there was any to do."""
+    command = "INSERT INTO search (search, rank) VALUES (?, ?)"
+    if not db.execute("SELECT 1 FROM search_config WHERE k = 'usermerge'").fetchone():
+        db.executemany(command, _MERGING.items())
+    before = db.total_changes
+    db.execute(command, ("merge", step_bytes // 8192))  # pages, which are read as well as written
+    return db.total_changes - before > 1
 
 
 def forget(db: Connection, condition: str) -> None:
     """Inside a transaction, takes indexed messages out of the index, before they are deleted."""
-    db.create_function("words", 1, words, deterministic=True)
     db.execute(f"""
         INSERT INTO search (search, rowid, words)
         SELECT 'delete', id, {_WORDS} FROM messages WHERE {condition} AND {SEARCHED} ORDER BY id
@@ -84,6 +112,7 @@ def newest_first(
     the one with the latest message first, and a hit waits until no unread block can hold a later one.
     This must run in a transaction, whose rollback drops the temporary tables.
     """
+    db.create_function("words", 1, words, deterministic=True)
     definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
     db.execute(definition.replace("search", "temp.recent", 1))
     _fill(db, "recent", max(indexed_through(db), ids.start - 1), ids.stop)

@@ -1,16 +1,34 @@
-"""Adds rows in batches as they are made, for files too large to stage. They stay hidden until `show`."""
+"""Adds rows in batches as they are made, for files too large to stage. They stay hidden until `show`.
+
+A thread writes each batch while the next is being made. Half of an import's work is SQLite's, which runs
+on another core as long as it is given few statements: after each, the thread must wait for Python's lock.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from clawmini.formats.reply import Usage
 from clawmini.history import chats, importing, search
-from clawmini.history.database import UNSEEN, Connection, give_way, transaction
+from clawmini.history.database import UNSEEN, Connection, connect, transaction
 from clawmini.stamps.moment import Moment
 
 BATCH_ROWS = 1000
 BATCH_BYTES = 2**20
 _FEWEST_IDS = 4 * BATCH_ROWS  # more than any batch needs
+_MOST_ROWS_AT_ONCE = 512  # SQLite takes 32,766 values in a statement
+_PRAGMAS = (
+    "synchronous = NORMAL",  # `importing.note_files` syncs once for all files
+    "cache_size = -32000",  # KiB; each batch touches pages all over the indexes
+    "temp_store = MEMORY",  # or each batch writes a statement journal to a file
+)
+
+_Values = tuple[Any, ...]
 
 
 class NewChat(Struct, eq=False):
@@ -64,32 +82,88 @@ class NewCall(Struct, gc=False):
     usage: Usage = field(default_factory=Usage)
 
 
-def _insert(table: str, fields: tuple[str, ...], **fixed: str) -> str:
-    values = ["CAST(? AS TEXT)" if name == "wire" else "?" for name in fields]
-    return f"""
-        INSERT INTO {table} (chat_id, {", ".join((*fields, *fixed))})
-        VALUES (?, {", ".join((*values, *fixed.values()))})
-    """
+class _Table:
+    def __init__(self, name: str, columns: tuple[str, ...], **fixed: str) -> None:
+        values = ["CAST(? AS TEXT)" if column == "wire" else "?" for column in columns]
+        self.columns = columns
+        self._insert = f"INSERT INTO {name} ({', '.join((*columns, *fixed))}) VALUES "
+        self._row = f"({', '.join((*values, *fixed.values()))})"
+
+    def insert(self, db: Connection, rows: Sequence[_Values]) -> None:
+        while rows:
+            count = min(2 ** (len(rows).bit_length() - 1), _MOST_ROWS_AT_ONCE)  # so that few are compiled
+            db.execute(self._insert + ", ".join([self._row] * count), [*chain.from_iterable(rows[:count])])
+            rows = rows[count:]
 
 
 _DIGESTS = {f"{name}_digest": f"x'{UNSEEN.hex()}'" for name in ("request", "system", "tools", "messages")}
 _WHEN = ("created_at", *Moment._fields[1:])
 _NO_TIME = (None,) * len(_WHEN)
-_MESSAGE = _insert("messages", NewMessage.__struct_fields__[:-1] + _WHEN)
-_CALL = _insert(
-    "calls", NewCall.__struct_fields__[:-1] + Usage.__struct_fields__, style="'off'", undated="0", **_DIGESTS
+_MESSAGES = _Table("messages", ("chat_id", *NewMessage.__struct_fields__[:-1], *_WHEN))
+_CALLS = _Table(
+    "calls",
+    ("chat_id", *NewCall.__struct_fields__[:-1], *Usage.__struct_fields__),
+    style="'off'",
+    undated="0",
+    **_DIGESTS,
 )
+_ID, _WIRE = map(_MESSAGES.columns.index, ("id", "wire"))
+
+
+class Writer(ExitStack):
+    """The thread and the connection that write for one file after another, with one job under way at most."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.db = self.enter_context(closing(connect(path, write=True)))
+        for pragma in _PRAGMAS:
+            self.db.execute(f"PRAGMA {pragma}")
+        self.steps = importing.Steps(self.db)
+        self.versions: list[bytes] = []  # of the files that are whole, and need not be read again
+        self._path, self._thread = path, self.enter_context(ThreadPoolExecutor(1))
+        self._job: Future[None] | None = None
+        self._lock: ExitStack | None = None
+        self.callback(importing.note_files, self.db, self.versions)
+        self.callback(self.release)
+
+    @contextmanager
+    def file(self) -> Iterator[None]:
+        """Takes back a file that fails. After any other the lock is kept, as its end is being written."""
+        if not self._lock:
+            self._lock = ExitStack()
+            self._lock.enter_context(importing.exclusively(self.db, self._path))
+        try:
+            yield
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        """Lets the job end, takes back what was not shown, and lets other imports in."""
+        lock, self._lock = self._lock, None
+        with lock or ExitStack():
+            self.wait()
+
+    def start(self, job: Callable[[], None]) -> None:
+        self.wait()
+        if self.steps.is_shared():  # the other program would wait whenever the thread did
+            job()
+        else:
+            self._job = self._thread.submit(job)
+
+    def wait(self) -> None:
+        """Waits until `db` is free, and raises what its job raised."""
+        if self._job:
+            error, self._job = self._job.exception(), None  # after Ctrl-C, it is still to be waited for
+            if error:
+                raise error
 
 
 class Appender:
-    """Works inside `importing.exclusively`, which takes back what was not shown."""
+    """Adds the rows of one file, inside `Writer.file`."""
 
-    def __init__(self, db: Connection) -> None:
-        db.execute("PRAGMA synchronous = NORMAL")  # `importing.note_files` syncs once for all files
-        db.execute("PRAGMA cache_size = -32000")  # KiB; each batch touches pages all over the indexes
-        db.execute("PRAGMA wal_autocheckpoint = 10000")
-        db.execute("PRAGMA temp_store = MEMORY")  # or each batch writes a statement journal to a file
-        self._db = db
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._db = writer, writer.db
         self._free = [range(0), range(0)]  # ids of messages, and of calls
         self._taken = 0
         self._messages: list[tuple[NewChat, NewMessage]] = []
@@ -111,28 +185,35 @@ class Appender:
     def _next_id(self, table: int) -> int:
         """Takes ids in blocks that double, since every reader checks each message against each block."""
         if not (self._messages or self._calls) and min(map(len, self._free)) < _FEWEST_IDS:
-            with transaction(self._db):
-                self._taken = 2 * (self._taken or _FEWEST_IDS)
-                self._free = list(importing.take_ids(self._db, self._taken, self._taken))
+            self._writer.wait()
+            self._taken = 2 * (self._taken or _FEWEST_IDS)
+            self._free = list(self._writer.steps.take_ids(self._taken, self._taken))
         ids = self._free[table]
         self._free[table] = ids[1:]
         return ids[0]
 
     def flush_if_full(self) -> None:
         if len(self._messages) + len(self._calls) >= BATCH_ROWS or self._bytes >= BATCH_BYTES:
-            self.flush()
+            self._writer.start(self._batch())
 
     def flush(self) -> None:
-        with transaction(self._db):
-            self._write()
-        give_way(self._db)
+        """Writes all that was added, and waits for that."""
+        self._batch()()
 
-    def show(self) -> None:
-        """Writes the rest, and makes all of it appear at once."""
-        if not self._taken:
-            return
+    def show(self, version: bytes | None) -> None:
+        """Starts to write the rest, after which all of it appears at once and the file's version is noted."""
+        write = self._batch()
+
+        def finish() -> None:
+            write()
+            if self._taken:
+                self._show()
+            self._writer.versions += [version] if version else []
+
+        self._writer.start(finish)
+
+    def _show(self) -> None:
         with transaction(self._db):
-            self._write()
             for chat in self._chats:
                 if chat.made_as not in ("", chat.name):  # its title came late
                     name = chats.free_name(self._db, chat.name)
@@ -143,19 +224,30 @@ class Appender:
             )
             importing.give_back(self._db, *self._free)
             importing.show(self._db)
-        give_way(self._db)
 
-    def _write(self) -> None:
-        db = self._db
-        for chat in dict.fromkeys([chat for chat, _ in (*self._messages, *self._calls)]):
-            self._chats[chat] = None
-            if chat.id is None:
-                details = (chat.client, chat.session, chat.project, chat.parent_session)
-                chat.id, chat.made_as = chats.create(db, chat.name, *details), chat.name
-        db.executemany(
-            _MESSAGE, [(chat.id, *astuple(m)[:-1], *(m.moment or _NO_TIME)) for chat, m in self._messages]
-        )
-        db.executemany(_CALL, [(chat.id, *astuple(c)[:-1], *astuple(c.usage)) for chat, c in self._calls])
-        if self._messages:
-            search.index_between(db, self._messages[0][1].id - 1, self._messages[-1][1].id)
+    def _batch(self) -> Callable[[], None]:
+        """Makes the chats of the rows that are waiting, and returns the job that writes those rows."""
+        steps, used = self._writer.steps, dict.fromkeys([chat for chat, _ in (*self._messages, *self._calls)])
+        self._chats |= used
+        self._writer.wait()
+        steps.run([chat for chat in used if chat.id is None], self._make_chats)
+        messages: list[_Values] = [
+            (chat.id, *astuple(m)[:-1], *(m.moment or _NO_TIME)) for chat, m in self._messages
+        ]
+        calls = [(chat.id, *astuple(call)[:-1], *astuple(call.usage)) for chat, call in self._calls]
         self._messages, self._calls, self._bytes = [], [], 0
+
+        def write() -> None:
+            steps.run(messages, self._write_messages, lambda rows: [len(row[_WIRE] or b"") for row in rows])
+            steps.run(calls, lambda rows: _CALLS.insert(self._db, rows))
+
+        return write
+
+    def _make_chats(self, new: Sequence[NewChat]) -> None:
+        for chat in new:
+            details = (chat.client, chat.session, chat.project, chat.parent_session)
+            chat.id, chat.made_as = chats.create(self._db, chat.name, *details), chat.name
+
+    def _write_messages(self, rows: Sequence[_Values]) -> None:
+        _MESSAGES.insert(self._db, rows)
+        search.index_between(self._db, rows[0][_ID] - 1, rows[-1][_ID])

@@ -1,15 +1,16 @@
 """Imports lines by way of temporary tables, so that memory stays flat and a bad line changes nothing."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import astuple
 
 from clawmini.errors import ClawminiError
 from clawmini.history import chats, importing, layouts, search
-from clawmini.history.database import NOT_BACKGROUND, UNLISTED, Connection, transaction
+from clawmini.history.database import NOT_BACKGROUND, UNLISTED, Connection, Record, transaction
 from clawmini.history.transfer.lines import IN_HEX, CallLine, ChatLine, MessageLine
 from clawmini.history.transfer.reading import Lines, bad_line
 from clawmini.times import iso
@@ -38,6 +39,7 @@ class Imported(NamedTuple):
 
 def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, progress: Progress) -> Imported:
     with importing.exclusively(db, path):
+        steps = importing.Steps(db)
         db.execute("PRAGMA temp_store = FILE")
         db.execute("BEGIN")
         with db:
@@ -51,10 +53,9 @@ def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, pr
                 WHERE kind IN {UNLISTED} AND id = first
             """).fetchone()
         db.execute("PRAGMA synchronous = NORMAL")
-        with transaction(db):
-            message_ids, call_ids = importing.take_ids(db, added, new_calls)
-            renamed = _find_chats(db, rename)
-        _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run()
+        message_ids, call_ids = steps.take_ids(added, new_calls)
+        renamed = _find_chats(steps, rename)
+        _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run(steps)
         merged = db.execute(_MERGED).fetchall()
         db.execute("PRAGMA synchronous = FULL")
         with transaction(db):
@@ -75,7 +76,7 @@ def _stage(db: Connection, lines: Lines) -> None:
     db.execute("CREATE INDEX temp.new_chats_by_id ON new_chats (id)")
     for table, columns in _COLUMNS.items():
         rest = ", ".join(columns[1:])
-        db.execute(f"CREATE TEMP TABLE new_{table} (line, id INTEGER PRIMARY KEY, {rest})")
+        db.execute(f"CREATE TEMP TABLE new_{table} (line, size, id INTEGER PRIMARY KEY, {rest})")
     for number, line in lines:
         try:
             if isinstance(line, ChatLine):
@@ -93,13 +94,16 @@ def _stage(db: Connection, lines: Lines) -> None:
 
 
 def _stage_row(db: Connection, number: int, line: MessageLine | CallLine) -> None:
-    table = "messages" if isinstance(line, MessageLine) else "calls"
+    if isinstance(line, MessageLine):
+        table, size = "messages", len(line.wire or line.content)
+    else:
+        table, size = "calls", len(line.layout)
     values = [
         iso(value) if type(value) is datetime else ",".join(value) if type(value) is tuple else value
         for value in astuple(line)
     ]
     try:
-        db.execute(f"INSERT INTO new_{table} VALUES (?{', ?' * len(values)})", (number, *values))
+        db.execute(f"INSERT INTO new_{table} VALUES (?, ?{', ?' * len(values)})", (number, size, *values))
     except sqlite3.IntegrityError:
         if not db.execute(
             f"SELECT 1 FROM new_{table} WHERE id = ? AND uid = ?", (line.id, line.uid)
@@ -145,7 +149,7 @@ def _number(db: Connection, table: str) -> tuple[int, int]:
     return added, known
 
 
-def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
+def _find_chats(steps: importing.Steps, rename: str | None) -> dict[str, str]:
     """Finds or makes each chat that gets something. A new one stays hidden until it is given its time.
 
     Two conversations are never mixed: a chat is added to only if it holds the start of this one, under
@@ -171,15 +175,18 @@ def _find_chats(db: Connection, rename: str | None) -> dict[str, str]:
             UNION SELECT chat FROM calls_order JOIN new_calls ON id = first
         ) ORDER BY new_chats.rowid
     """
+    db, renamed = steps.db, {}
+
+    def place(some: Sequence[tuple[Record, Record | None]]) -> None:
+        for chat, found in some:
+            wanted = name = rename or chat["name"]
+            if not found and chats.find(db, wanted):
+                name = renamed[wanted] = chats.free_name(db, f"{wanted}-imported")
+            chat_id = found[0] if found else chats.create(db, name, *chat[1:-2])
+            db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, chat["name"]))
+
     db.execute("CREATE INDEX temp.new_calls_by_chat ON new_calls (chat)")
-    renamed = {}
-    for chat in db.execute(query).fetchall():
-        wanted = name = rename or chat["name"]
-        found = db.execute(earlier, dict(chat)).fetchone()
-        if not found and chats.find(db, wanted):
-            name = renamed[wanted] = chats.free_name(db, f"{wanted}-imported")
-        chat_id = found[0] if found else chats.create(db, name, *chat[1:-2])
-        db.execute("UPDATE new_chats SET id = ? WHERE name = ?", (chat_id, chat["name"]))
+    steps.run([(chat, db.execute(earlier, dict(chat)).fetchone()) for chat in db.execute(query)], place)
     return renamed
 
 
@@ -191,12 +198,17 @@ class _Copier:
         db.create_function("from_hex", 1, lambda text: text and bytes.fromhex(text))
         db.create_function("renumber", 1, lambda layout: layouts.renumber(layout, self._new_ids))
 
-    def run(self) -> None:
-        importing.in_batches(self._db, self._taken["messages"], self._copy_messages)
-        importing.in_batches(self._db, self._taken["calls"], lambda *batch: self._copy("calls", *batch))
+    def run(self, steps: importing.Steps) -> None:
+        steps.run(self._taken["messages"], self._copy_messages, partial(self._sizes, "messages"))
+        steps.run(self._taken["calls"], partial(self._copy, "calls"), partial(self._sizes, "calls"))
 
-    def _copy_messages(self, first: int, last: int) -> None:
-        self._copy("messages", first, last)
+    def _sizes(self, table: str, ids: Sequence[int]) -> list[int]:
+        query = f"SELECT size {self._batch(table)}"
+        return [size for (size,) in self._db.execute(query, (ids[0], ids[-1]))]
+
+    def _copy_messages(self, ids: Sequence[int]) -> None:
+        first, last = ids[0], ids[-1]
+        self._copy("messages", ids)
         search.index_between(self._db, first - 1, last)
         marked = f"SELECT {self._offset('messages')} + place, marks {self._batch('messages')} AND marks != ''"
         for message_id, marks in self._db.execute(marked, (first, last)).fetchall():
@@ -205,7 +217,7 @@ class _Copier:
             )
         self._progress(last - self._offset("messages"))
 
-    def _copy(self, table: str, first: int, last: int) -> None:
+    def _copy(self, table: str, ids: Sequence[int]) -> None:
         values = {column: f"new.{column}" for column in _COLUMNS[table] if column not in ("chat", "marks")}
         values |= {column: f"from_hex(new.{column})" for column in IN_HEX if column in values}
         values |= {
@@ -216,7 +228,7 @@ class _Copier:
         values |= {"chat_id": "(SELECT id FROM new_chats WHERE name = new.chat)"}
         values |= {"layout": "renumber(layout)"} if table == "calls" else {}
         insert = f"INSERT INTO main.{table} ({', '.join(values)}) SELECT {', '.join(values.values())}"
-        self._db.execute(f"{insert} {self._batch(table)}", (first, last))
+        self._db.execute(f"{insert} {self._batch(table)}", (ids[0], ids[-1]))
 
     def _offset(self, table: str) -> int:
         return self._taken[table].start - 1
