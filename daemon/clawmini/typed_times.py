@@ -45,7 +45,7 @@ _CLOCK = (
 )
 _DAY_WORDS = "|".join([*_WEEKDAYS, "weds|today|tonight|tonite|tomm?orr?ow|tmrw?|week(?:end|day)s?|fortnight"])
 _HOUR_WORDS = "|".join(list(_NUMBERS)[2:])
-# What follows a time and could be more of it.
+# Words after a time that could be part of it, so that `split_when` cannot tell where it ends.
 _MORE_TIME = (
     r"(?:and )?(?:\d+(?:[:/]\d|\.\d\d\b| ?[ap]\.?m\b|ish)|half past|quarter (?:past|to))|and \d"
     r"|(?:at|around|about|by|before|after|@) ?(?:\d|noon|midnight|lunch|dinner|half|quarter)"
@@ -54,7 +54,7 @@ _MORE_TIME = (
     rf"|(?:ago|from|every|daily|after next|(?:next|last) (?:week|month|year)|at (?:{_HOUR_WORDS}))\b"
     rf"|(?:{_HOUR_WORDS}) (?:[ap]\.?m|o.clock)\b"
 )
-# After a day or a time of day, so could a number, a zone or a part of the day.
+# The same after a day or a time of day only: a number, a zone or a part of the day.
 _MORE_CLOCK = (
     r"\d|(?:[ecmp]t|eastern|central|mountain|pacific|(?:early|late) (?:morning|afternoon|evening|night))\b"
     r"|(?-i:[A-Z]{2,3}T|[A-Z][a-z]+(?:/[A-Z]\w+| time))\b"
@@ -79,7 +79,7 @@ _PARTS = {
 
 
 class AmbiguousTime(ClawminiError):
-    """The words are a time, but not exactly one."""
+    """The words could mean more than one time, or name one that does not exist."""
 
 
 def parse_duration(text: str) -> timedelta | None:
@@ -105,9 +105,10 @@ def parse_clock_time(text: str) -> time | None:
 
 
 def parse_when(text: str, now: datetime, zone: tzinfo, *, ahead: bool, end: bool = False) -> datetime:
-    """Returns the instant that `text` names. What it leaves open is the next such if `ahead`, else the last.
+    """Returns the instant that `text` names. "friday" is the next one if `ahead`, and else the last.
 
-    A span, such as a day or "last week", gives its start, or its end if `end`, or a usual hour if `ahead`.
+    A span, such as a day or "last week", gives its start. With `end` it gives its end, and with `ahead`
+    the hour at which a reminder comes.
     """
     try:
         if re.fullmatch(_MONTHS_OR_MINUTES, text):
@@ -175,9 +176,11 @@ def _take(pattern: str, words: str) -> tuple[re.Match[str] | None, str]:
 
 
 class _Days(NamedTuple):
+    """A day, or a span of days."""
+
     first: date
     after: date | None = None  # the day after the last, if there are several
-    repeats: int = 0  # the days to the next reading, if the words leave that open
+    repeats: int = 0  # days between possible meanings: 7 for "friday", 1 for "9am", 0 for a date
 
 
 class _Reader:
@@ -307,21 +310,21 @@ class _Reader:
                 if matching := [at for at in twins if at.tzname() == abbreviation]:
                     return matching[0]
             elif chosen.utcoffset() != twins[1].utcoffset() and (
-                len(times) == 1 or self._lies_our_way(twins[1])
+                len(times) == 1 or self._is_in_direction(twins[1])
             ):
                 offsets = " or ".join(f"'{at:%H:%M %z}'" for at in twins)
-                raise AmbiguousTime(f"the clocks show it twice that night; write {offsets}")
+                raise AmbiguousTime(f"that time occurs twice, as the clocks go back; write {offsets}")
             else:
                 return chosen
         raise AmbiguousTime(f"{abbreviation} is not in use on that day; write '{chosen:%H:%M %Z}'")
 
     def _nearest(self, readings: list[datetime], *, is_open: bool = True) -> datetime:
-        """Returns the first reading on our way from now. A single reading can lie the other way."""
+        """Returns the time nearest to now in the direction we look, or the only one if there is no choice."""
         if not is_open or len(readings) == 1:
             return readings[0]
-        return min(filter(self._lies_our_way, readings), key=lambda at: abs(at - self._now))
+        return min(filter(self._is_in_direction, readings), key=lambda at: abs(at - self._now))
 
-    def _lies_our_way(self, at: datetime) -> bool:
+    def _is_in_direction(self, at: datetime) -> bool:
         return (at > self._now) == self._ahead
 
     def _days(self, words: str) -> _Days:

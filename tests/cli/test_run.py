@@ -59,7 +59,7 @@ def test_a_variable_that_is_set_keeps_its_destination_and_its_twin_stays_unset(i
         (["true"], {}, "name the provider"),
         (["true"], {"OPENAI_BASE_URL": ""}, "name the provider"),
         (["true"], {"ANTHROPIC_BASE_URL": "https://x.example"}, "a URL that no provider has"),
-        (["--provider", "openai", "true"], {"OPENAI_API_BASE": "https://api.deepseek.com"}, "another URL"),
+        (["--provider", "openai", "true"], {"OPENAI_API_BASE": "https://api.deepseek.com"}, "not lead to"),
         (["--provider", "opnai", "true"], {}, 'did you mean "openai"'),
         (["--provider", "openai", "no-such-program"], {}, "cannot run no-such-program"),
     ],

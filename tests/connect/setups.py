@@ -25,7 +25,7 @@ class Setup:
     variables: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)  # under the home folder; it is started in project/src
     run: str = ""  # words from the error, if `run` refuses
-    connect: str | None = ""  # likewise; None if a flag or the project outranks what `connect` writes
+    connect: str | None = ""  # likewise; None if a flag or the project overrides what `connect` writes
     later: str = ""  # a base URL's variable that still takes effect if it is set after `connect`
 
     @property
@@ -138,7 +138,7 @@ SETUPS = {
     ),
     "codex with a key": Setup("codex", OPENAI, {"OPENAI_BASE_URL": A}, CODEX_KEY),
     "codex on a plan": Setup("codex", CHATGPT, OPENAI_KEY, chatgpt("plus")),
-    "codex in a workspace": Setup("codex", None, {}, chatgpt("enterprise"), "which host", "which host"),
+    "codex in a workspace": Setup("codex", None, {}, chatgpt("enterprise"), "no fixed host", "no fixed host"),
     "codex signed out": Setup("codex", None, OPENAI_KEY, {}, "codex login", "codex login"),
     "codex with a keyring": Setup(
         "codex",
@@ -152,7 +152,7 @@ SETUPS = {
     "codex's profile": Setup(
         "codex -p work", A, OWN_KEY, CODEX_KEY | {".codex/work.config.toml": CODEX_OWN}, connect=None
     ),
-    "codex's flag": Setup(f"codex -c openai_base_url={A}", A, {}, CODEX_KEY, "command line outranks", None),
+    "codex's flag": Setup(f"codex -c openai_base_url={A}", A, {}, CODEX_KEY, "command line overrides", None),
     "opencode on anthropic": Setup(
         f"opencode -m anthropic/{SONNET}", f"{ANTHROPIC}/v1", ANTHROPIC_KEY, later="ANTHROPIC_BASE_URL"
     ),

@@ -256,7 +256,7 @@ def test_provider_replaces_a_default_but_not_a_subscription_or_a_set_url(user, s
     settings.write_text("{}")
     assert "not set up for own" in user.fails(*words)
     settings.write_text(json.dumps({"apiKeyHelper": "x"} | claude_at("https://b.example")))
-    assert "another URL than own's" in user.fails(*words)
+    assert "does not lead to own" in user.fails(*words)
     assert '"b-example": {"baseUrl": "https://b.example"}' in user.fails("run", "claude")
 
 

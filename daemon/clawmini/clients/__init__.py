@@ -1,4 +1,4 @@
-"""The clients that clawmini knows, one module of data each, and how a request is traced to one."""
+"""The clients that clawmini knows, one module of data each, and how to tell which one sent a request."""
 
 import json
 import re
@@ -25,8 +25,8 @@ PROFILES: list[ClientProfile] = [
     for module in (aider, claude, cline, codex, continue_, crush, gemini, open_webui, opencode, pi, qwen)
 ]
 UNKNOWN = ClientProfile("")
-PROMPT_BYTES = 400  # of a system prompt, in which a client's words are looked for
-TOOLS_BYTES = 4000  # of a request's tools, likewise
+PROMPT_BYTES = 400  # how much of a system prompt is searched for `prompts`
+TOOLS_BYTES = 4000  # how much of a request's tools is searched for `signs`
 
 _SESSION_HEADERS = list(dict.fromkeys(name for profile in PROFILES for name in profile.session_headers))
 _SIGNS = {json.dumps(sign)[:-1].encode(): profile for profile in PROFILES for sign in profile.signs}
@@ -34,14 +34,14 @@ _SIGNS = {json.dumps(sign)[:-1].encode(): profile for profile in PROFILES for si
 
 @lru_cache(maxsize=64)
 def recognise(user_agent: str, prompt: bytes) -> ClientProfile:
-    """Returns the profile of the client that sends this User-Agent, or starts its system prompt so."""
+    """Returns the profile of the client that sends this User-Agent, or whose system prompt this is."""
     by_agent = [one for one in PROFILES if user_agent.lower().startswith(one.user_agents)]
     by_prompt = [one for one in PROFILES if any(words.encode() in prompt for words in one.prompts)]
     return (by_agent or by_prompt or [UNKNOWN])[0]
 
 
 def by_signs(json_text: bytes) -> ClientProfile:
-    """Returns the profile of the client whose words open a string in this piece of a request."""
+    """Returns the profile of the client with a sign at the start of a string in this JSON."""
     return next((profile for sign, profile in _SIGNS.items() if sign in json_text), UNKNOWN)
 
 

@@ -1,4 +1,4 @@
-"""What clawmini can know about a client. All of it is data."""
+"""Defines the data that describes a client."""
 
 import re
 from dataclasses import dataclass
@@ -29,38 +29,41 @@ TODAY_IS = re.compile(r"\nToday's date is [^\n]{0,200}+(?=\n)")
 
 @dataclass(frozen=True, eq=False)
 class ClientProfile:
+    """How to recognise one client's requests, and to tell its own text from what the person typed."""
+
     name: str
 
-    # How it is recognised: by how its User-Agent opens, in lower case, or by words early in its prompt.
-    user_agents: tuple[str, ...] = ()
-    prompts: tuple[str, ...] = ()
-    signs: tuple[str, ...] = ()  # failing those, how an early tool's description or the last message opens
+    # How to recognise it. These are tried in order.
+    user_agents: tuple[str, ...] = ()  # prefixes of its User-Agent, in lower case
+    prompts: tuple[str, ...] = ()  # phrases near the start of its system prompt
+    signs: tuple[str, ...] = ()  # prefixes of one of its first tools' descriptions, or of the last message
 
-    # Where its requests belong.
+    # Which chat a request belongs to.
     session_headers: tuple[str, ...] = ()
     subagent_header: str = ""  # names a subagent within the session
     parent_header: str = ""  # names the session or subagent that started this one
-    subagent_tools: tuple[tuple[str, str], ...] = ()  # failing those: a tool, and its argument with the task
-    project: re.Pattern[str] | None = None  # finds the folder, as group 1, in the text that it wrote
-    side_headers: tuple[tuple[str, str], ...] = ()  # a name and value that mark a side request
-    probes: bool = False  # its requests for a single token are side requests
+    # Without those headers: each tool that starts a subagent, and the argument that holds its task.
+    subagent_tools: tuple[tuple[str, str], ...] = ()
+    project: re.Pattern[str] | None = None  # finds the working folder, as group 1, in the client's text
+    side_headers: tuple[tuple[str, str], ...] = ()  # each header and value that marks a side request
+    probes: bool = False  # whether a request for a single token is a side request
 
-    # How the text opens that it writes itself.
-    tags: tuple[str, ...] = COMMON_TAGS  # around a whole block of a user message
+    # Text that the client writes itself. Each string is a prefix, unless its comment says otherwise.
+    tags: tuple[str, ...] = COMMON_TAGS  # names of XML tags around a whole block of a user message
     context: tuple[str, ...] = COMMON_CONTEXT  # a block of a user message
-    notices: tuple[str, ...] = ()  # the whole of such a block, in words that a person could also open with
-    # A block or result that its own blocks follow, and the last of those.
+    notices: tuple[str, ...] = ()  # a whole block, matched exactly, since a person could start the same way
+    # A block or tool result after which the client inserts blocks of its own, and the last such block.
     inserts: tuple[tuple[str, str], ...] = ()
-    synthetic: tuple[str, ...] = ()  # a user message that the client answers itself
-    appended: tuple[str, ...] = ()  # the rest of the person's own block, after a blank line
+    synthetic: tuple[str, ...] = ()  # a user message for which the client also makes up the reply
+    appended: tuple[str, ...] = ()  # text that it adds to the person's block, after a blank line
     side: tuple[str, ...] = ()  # a block of the system prompt or last message of a side request
     classifiers: tuple[str, ...] = ()  # the system prompt of a side request that must hold no stamp at all
-    ambiguous: tuple[str, ...] = ()  # context, unless the person was seen to type it
-    volatile: tuple[str, ...] = ()  # a block of the system prompt that does not make it another prompt
+    ambiguous: tuple[str, ...] = ()  # the client's text, unless the person was seen to type it
+    volatile: tuple[str, ...] = ()  # a block of the system prompt to ignore when comparing prompts
     date_lines: tuple[DateLine, ...] = (ENV_DATE,)
 
-    # How it sends what the person typed.
+    # Where it puts what the person typed.
     wrappers: tuple[Wrapper, ...] = ()
-    in_results: tuple[re.Pattern[str], ...] = ()  # finds it in a tool result, as group 1
-    asides: tuple[tuple[str, str], ...] = ()  # the block before a typed side question, and its command
-    queues: bool = False  # each block of a user message was typed as a message of its own
+    in_results: tuple[re.Pattern[str], ...] = ()  # finds typed text inside a tool result, as group 1
+    asides: tuple[tuple[str, str], ...] = ()  # the block before a side question, and its command
+    queues: bool = False  # whether each block of a user message was typed as a separate message

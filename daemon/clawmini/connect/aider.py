@@ -1,4 +1,4 @@
-"""aider. Its .env files outrank the environment, and its options outrank them."""
+"""aider. Its .env files override the environment, and its options override them."""
 
 import os
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _PROVIDERS = {
 }
 _OWN_FILES = (".env", ".aider.conf.yml")
 _LIST_OPTIONS = ("set-env", "api-key")
-_SHORTENED = ("--openai-api-base", "--env-file", "--config", "--set-env")  # it takes any unique start
+_SHORTENED = ("--openai-api-base", "--env-file", "--config", "--set-env")  # it accepts abbreviations
 
 
 class Aider(Client):
@@ -38,7 +38,9 @@ class Aider(Client):
         for word in launch.arguments:
             other = git_root(launch.path(word))
             if other not in (None, root) and any(os.path.exists(f"{other}/{name}") for name in _OWN_FILES):
-                raise ClawminiError(f"aider may switch to the settings of {other}; start it in that folder")
+                raise ClawminiError(
+                    f"aider would use the settings of the repository {other}; start it in that folder"
+                )
         folders = list(dict.fromkeys([launch.home, root or launch.folder, launch.folder]))
         paths = [f"{folder}/.aider.conf.yml" for folder in folders]
         paths += map(launch.path, launch.options("--config", "-c"))
@@ -97,7 +99,7 @@ class Aider(Client):
             found[-1] = self._option("openai-api-base") or found[-1]
         url = next(filter(None, found), default(provider.url, self._own_env_file, provider.variables[-1]))
         is_fixed = not self.launch.to_connect and self._is_assigned(url.keys[-1])
-        obstacle = f"set-env in {url.source} outranks what `run` can set" if is_fixed else ""
+        obstacle = f"set-env in {url.source} overrides what `run` can set" if is_fixed else ""
         return Route(name, url, obstacle, name if name in ("openai", "anthropic") else "")
 
     def _is_assigned(self, key: str | int) -> bool:
@@ -108,7 +110,7 @@ class Aider(Client):
             model = self._option("model")
             return model is not None and model.value.startswith("ollama")
         has_key = self.variable(f"{name.upper()}_API_KEY") or self._option(f"{name}-api-key")
-        # Any project's .env can bring a key along.
+        # `connect` covers every provider, since any project's .env can supply a key.
         return bool(self.launch.to_connect or has_key or find(self._assignments("api-key"), name))
 
     def redirect(self, urls: dict[Route, str]) -> None:
@@ -129,6 +131,7 @@ class Aider(Client):
 
 
 def _spelled_out(word: str) -> str:
+    """Expands an abbreviated option, such as `--env` to `--env-file`."""
     name, equals, value = word.partition("=")
     matches = [option for option in _SHORTENED if len(name) > 4 and option.startswith(name)]
     return matches[0] + equals + value if matches else word

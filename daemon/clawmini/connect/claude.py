@@ -1,4 +1,4 @@
-"""Claude Code. `env` in its settings files outranks the environment, and `--settings` outranks them."""
+"""Claude Code. `env` in its settings files overrides the environment, and `--settings` overrides them."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from clawmini.connect.launch import COMMAND_LINE, ENVIRONMENT, Launch, Layer, Se
 from clawmini.errors import ClawminiError
 
 _URL = "ANTHROPIC_BASE_URL"
-_HINTS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"  # has it mark its side requests
+_HINTS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"  # makes it label its side requests
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "GATEWAY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
@@ -75,7 +75,7 @@ class Claude(Client):
         for cloud in _CLOUDS:
             found = self.variable(f"CLAUDE_CODE_USE_{cloud}")
             if found and found.value.lower() not in ("0", "false", "no", "off"):
-                return f"{found} has it use a cloud's own endpoint"
+                return f"{found} sends its requests to a cloud's own endpoint"
         if url.is_managed:
             return f"{url} is set by your organisation"
         profile = url.is_default and not has_key and self._profile_url()
@@ -93,7 +93,7 @@ class Claude(Client):
     def redirect(self, urls: dict[Route, str]) -> None:
         ((route, url),) = urls.items()
         variables = {_URL: url} | ({} if self.variable(_HINTS) else {_HINTS: "1"})
-        # Where a variable is enough, it is safer: a setting that was overlooked here still outranks it.
+        # Prefer a variable: if we have missed a URL in some settings file, that URL still wins.
         if route.url.is_default or route.url.source == ENVIRONMENT:
             self.launch.environment |= variables
             return

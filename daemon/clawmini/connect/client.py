@@ -53,12 +53,14 @@ class Client(ABC):
         return [route.url._replace(value=url)]
 
     def mcp_entry(self, program: str, arguments: list[str]) -> McpEntry:
+        """Returns the entry that makes the client start our MCP server."""
         raise ClawminiError(f"cannot register an MCP server with {self.name}; leave out --mcp")
 
     def variable(self, name: str) -> Setting | None:
+        """Returns an environment variable as the client sees it, after it has loaded its own files."""
         return find(self.variables, name)
 
 
 def default(url: str, source: str, *keys: str) -> Setting:
-    """Returns a URL that the client uses unasked, with the place where another would be set."""
+    """Returns a client's default URL, with the place where a different one would be set."""
     return Setting(url, source, keys, is_default=True)

@@ -40,7 +40,7 @@ class Codex(Client):
         keys = ("openai_base_url",) if name == "openai" else ("model_providers", name, "base_url")
         if url := find(self._config, *keys):
             is_fixed = url.source == COMMAND_LINE or url.source.endswith("managed_config.toml")
-            return [Route(name, url, f"{url} outranks a profile" if is_fixed else "")]
+            return [Route(name, url, f"{url} overrides what clawmini can set" if is_fixed else "")]
         if name != "openai":
             return [Route(name, Setting(""), f'its provider "{name}" has no base_url in {self._user_file}')]
         return [self._by_sign_in()]
@@ -63,10 +63,11 @@ class Codex(Client):
         if token is None:
             return Route("openai", api, "it is not signed in; run `codex login` first")
         if _plan(token.value) not in _PERSONAL_PLANS or find(self._config, "chatgpt_base_url"):
-            return Route("openai", api, "it asks ChatGPT at each start which host serves your workspace")
+            return Route("openai", api, "ChatGPT workspace plans have no fixed host for clawmini to use")
         return Route("openai", api._replace(value=_CHATGPT))
 
     def redirect(self, urls: dict[Route, str]) -> None:
+        """Starts Codex with a temporary profile: a copy of the chosen one, if any, with the new URL."""
         ((route, url),) = urls.items()
         own = "".join(self.launch.text(path) or "" for path in self._profile)
         text = files.put(self._profile[0] if own else _PROFILE, own, route.url.keys, url)

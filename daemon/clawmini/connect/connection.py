@@ -1,7 +1,7 @@
 """Edits a client's files for `connect`, and takes the edits back for `disconnect`.
 
 A URL is replaced where it is written, or added where the client would look for it. It is never copied to
-another place, which could rank differently and so send another API key to it.
+another place, where it could have a different precedence and so receive another host's API key.
 """
 
 import hashlib
@@ -29,9 +29,7 @@ class Change(NamedTuple):
     mode: int | None  # as it was; None if the file is new
     digest: str  # of the text that was written
     patch: list[tuple[int, int, str]]  # for each edit: the span that it wrote, and what stood there
-    added: list[
-        tuple[files.Keys, files.Value, int]
-    ]  # keys, value, and how many of the keys were there before
+    added: list[tuple[files.Keys, files.Value, int]]  # keys, value, and how many of the keys existed
 
     def undo(self, text: str, urls: dict[str, str]) -> str | None:
         """Returns the text without this change, also if it was edited since; None to delete the file."""
@@ -81,7 +79,7 @@ class Connection(NamedTuple):
         texts = self.undone()
         before = {path: read_text(path) for path in texts}
         for path, text in texts.items():
-            files.parse(path, text or "")  # one that is being edited is left alone
+            files.parse(path, text or "")  # raises if the user has left a syntax error in it
         _write_all(texts, self.modes)
         self.forget()
         return before, texts
@@ -143,6 +141,7 @@ def apply(
 
 
 def _with_providers(path: str, providers: list[Provider]) -> str:
+    """Returns the text of clawmini's settings.json with these providers added."""
     from clawmini.settings.parse import parse_settings
 
     text = read_text(path) or ""
@@ -190,7 +189,7 @@ def _check_can_replace(path: str) -> None:
 
 
 def _write_all(texts: Texts, modes: dict[str, int | None]) -> None:
-    """Writes every file, or after a failure none. One with no mode here is made private."""
+    """Writes every file, or after a failure none. A file that is not in `modes` is made private."""
     done: list[tuple[str, str | None, int | None]] = []
     try:
         for path, text in texts.items():

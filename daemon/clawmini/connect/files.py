@@ -10,7 +10,7 @@ from typing import Any
 from clawmini import jsonc
 from clawmini.errors import ClawminiError
 
-Keys = Sequence[str | int]  # the way to a value in a file
+Keys = Sequence[str | int]  # the path to a value in a file
 Value = str | dict[str, Any]
 
 
@@ -65,7 +65,7 @@ def dig(values: Any, keys: Keys) -> Any:
 
 
 def with_value(values: Any, keys: Keys, value: object) -> Any:
-    """Returns a copy of the values with one set. What is no object on the way to it becomes one."""
+    """Returns a copy of the values with one set. Missing objects on its path are created."""
     if not keys:
         return value
     members = values if isinstance(values, dict) else {}
@@ -111,7 +111,7 @@ def _insert(path: str, text: str, keys: list[str], value: Value) -> str:
 
 
 def remove(path: str, text: str, keys: Keys, value: Value, depth: int) -> str:
-    """Takes back a value that `put` added, if it is unchanged, and empty objects below `depth` around it."""
+    """Removes a value that `put` added, unless it has changed, and its empty parents below `depth`."""
     if dig(parse(path, text), keys) != value:
         return text
     if path.endswith(".toml") and isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Gemini CLI. The environment outranks the one .env file that it reads: the nearest."""
+"""Gemini CLI. The environment overrides the one .env file that it reads: the nearest."""
 
 import sys
 
@@ -53,7 +53,7 @@ class Gemini(Client):
             return f"it follows a base URL only with a Gemini API key, and {other} is {other.value}"
         if self._auth or (self.launch.to_connect and self.variable("GEMINI_API_KEY")):
             return ""
-        return "with a base URL it needs a chosen sign-in method; choose the Gemini API key in its /auth"
+        return "it has no sign-in method yet; start it, and choose the Gemini API key in /auth"
 
     def edits(self, route: Route, url: str) -> list[Setting]:
         return super().edits(route, url) + ([] if self._auth else [Setting(_API_KEY, self._user_file, _AUTH)])

@@ -108,7 +108,7 @@ class Launch:
         self.arguments, self.folder, self.to_connect = list(arguments), folder, to_connect
         self.environment = dict(os.environ)
         self.home = os.path.expanduser("~")
-        self.drafts: dict[str, str | None] = {}  # text that stands in for a file's, by its path
+        self.drafts: dict[str, str | None] = {}  # by path: text to read in place of the file's
         self.cleanup = ExitStack()
 
     @property
@@ -119,6 +119,7 @@ class Launch:
         return os.path.abspath(os.path.join(self.folder, os.path.expanduser(path)))
 
     def folder_from(self, variable: str, default: str) -> str:
+        """Returns the absolute path that a variable names, or else the default."""
         return self.path(self.environment.get(variable) or default)
 
     def text(self, path: str) -> str | None:

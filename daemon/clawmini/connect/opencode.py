@@ -1,4 +1,4 @@
-"""opencode. It merges global and project files, and OPENCODE_CONFIG_CONTENT outranks them."""
+"""opencode. It merges global and project files, and OPENCODE_CONFIG_CONTENT overrides them."""
 
 import json
 import os

@@ -1,7 +1,7 @@
 """A program that clawmini does not know, which may use the official SDKs.
 
-A variable outranks a program's own .env file, flags or profile, and even its twin's setting. So an unset
-one has no URL here, and stays unset unless the user names the provider.
+Setting a base URL variable can override the program's own .env file, flags or profile, or the variable's
+other spelling. So one that is unset stays unset, unless the user names the provider.
 """
 
 from clawmini.connect.client import Client, Route, default

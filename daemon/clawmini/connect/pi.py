@@ -1,4 +1,4 @@
-"""pi. It takes base URLs from models.json and ignores the environment; an extension outranks the file."""
+"""pi. It takes base URLs from models.json and ignores the environment; an extension overrides the file."""
 
 import json
 
@@ -41,8 +41,8 @@ class Pi(Client):
         usual = default(_BUILT_IN.get(name, ("",))[0], provider.source, "providers", name, "baseUrl")
         url = find([provider], "baseUrl") or usual
         own = [found for model in provider.at("models").children() if (found := find([model], "baseUrl"))]
-        if self._auth.at(name, "type").values == "oauth" and name != "openrouter":  # that one yields a key
-            obstacle = "pi shapes a subscription's requests by their host"
+        if self._auth.at(name, "type").values == "oauth" and name != "openrouter":  # its sign-in gives a key
+            obstacle = "pi's subscriptions work only with the provider's own URL"
         elif own and not self.launch.to_connect:  # an extension would send all the models to one URL
             obstacle = "its models have URLs of their own; `clawmini connect pi` edits those"
         else:
@@ -53,5 +53,5 @@ class Pi(Client):
     def redirect(self, urls: dict[Route, str]) -> None:
         source = _EXTENSION.format(urls=json.dumps({route.name: url for route, url in urls.items()}))
         words = self.launch.arguments
-        end = words.index("--") if "--" in words else len(words)  # in front, a subcommand would be a prompt
+        end = words.index("--") if "--" in words else len(words)  # first, it would hide a subcommand
         words[end:end] = ["--extension", self.launch.temporary_file(".mjs", source)]

@@ -51,7 +51,7 @@ class Qwen(Client):
     def _obstacle(self, url: Setting) -> str:
         if self.launch.to_connect or url.keys[-1] == _URL:
             return ""
-        return f"{url} outranks what `run` can set; `clawmini connect qwen` edits its settings"
+        return f"{url} overrides what `run` can set; `clawmini connect qwen` edits its settings"
 
     def redirect(self, urls: dict[Route, str]) -> None:
         super().redirect(urls)

@@ -16,6 +16,8 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 class Gateway(NamedTuple):
+    """A workspace's gateway, and the providers that it can reach."""
+
     url: str  # with the token
     providers: Mapping[str, Provider]
 
@@ -23,7 +25,7 @@ class Gateway(NamedTuple):
         return _normal(url).startswith(f"{self.url}/")
 
     def url_for(self, provider: Provider, client: str, path: str = "") -> str:
-        """With a client's name, the gateway stamps and stores only that client's requests."""
+        """Returns the gateway URL for a provider. If it names a client, only that client is stamped."""
         return f"{self.url}/{provider.name}{'@' * bool(client)}{client}{path}"
 
     def find(self, url: str) -> tuple[Provider, str] | None:
@@ -96,21 +98,21 @@ def plan_routes(client: Client, gateway: Gateway, named: Provider | None = None)
 
 
 def _is_in_place(route: Route, client: Client, gateway: Gateway) -> bool:
-    """Tells whether a route leads through the gateway already, for this client and for long enough."""
+    """Tells whether a route already uses the gateway. For `connect`, the URL must be in a file."""
     url = route.url
     is_for_another = client.name and client_named_in(url.value) not in ("", client.name)
-    is_passing = client.launch.to_connect and not os.path.isfile(url.source)
-    return gateway.serves(url.value) and not (is_for_another or is_passing)
+    is_temporary = client.launch.to_connect and not os.path.isfile(url.source)
+    return gateway.serves(url.value) and not (is_for_another or is_temporary)
 
 
 def _routes_to(named: Provider, routes: list[Route], gateway: Gateway) -> list[Route]:
     """Returns the routes that `--provider` stands for. It can replace a default, but no URL that was set."""
     api = "anthropic" if named.api == "anthropic" else "openai"
     there = [route for route in routes if gateway.find(route.url.value)]
-    # With a route to the provider, a known client's others are for other providers.
+    # If one route already leads to this provider, the client's other URLs belong to other providers.
     rest = [r for r in routes if r.api == api and r not in there and not (there and r.url.value)]
     if other := next((route for route in rest if not route.url.is_default), None):
-        raise ClawminiError(f"{other.url} is another URL than {named.name}'s; change it, or drop --provider")
+        raise ClawminiError(f"{other.url} does not lead to {named.name}; change it, or drop --provider")
     if not (there or rest):
         raise ClawminiError(f"this client is not set up for {named.name}; set it up, or drop --provider")
     return there + [route._replace(url=route.url._replace(value=named.base_url)) for route in rest]
@@ -122,14 +124,14 @@ def _obstacle(route: Route, client: Client, gateway: Gateway) -> str:
     if route.obstacle:
         return route.obstacle
     if GATEWAY_URL.match(_normal(url.value)) and not (is_known and gateway.serves(url.value)):
-        return f"{url} names the gateway of another workspace, or an old port"
+        return f"{url} points to the gateway of another workspace, or to an old port"
     if not (is_known or _PLAIN_URL.fullmatch(url.value.strip())):
-        return f"{url} is not a plain URL, with no password or query"
+        return f"{url} is not a plain URL; it must be http or https, with no password or query"
     if client.launch.to_connect:
         if (other := client_named_in(url.value)) not in ("", client.name):
             return f"{url} is connected for {other}; use `clawmini run -- {client.name}`"
         is_editable = url.is_default or (os.path.isfile(url.source) and not url.is_managed)
-        hint = f"move it to one, or use `clawmini run -- {client.name}`"
+        hint = f"move it to the client's settings, or use `clawmini run -- {client.name}`"
         return "" if is_editable else f"{url} is not in a file of yours; {hint}"
     if is_known:
         return ""
@@ -153,7 +155,7 @@ def without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns both spellings of NO_PROXY with loopback added, so that no proxy sees the key or the token."""
     variables = {}
     for name in ("NO_PROXY", "no_proxy"):
-        listed = environment.get(name) or environment.get(name.swapcase(), "")  # else it would hide the other
+        listed = environment.get(name) or environment.get(name.swapcase(), "")  # keep the other's hosts
         hosts = [host.strip() for host in listed.split(",") if host.strip()]
         loopback = [] if hosts == ["*"] else ["127.0.0.1", "localhost"]
         variables[name] = ",".join(dict.fromkeys(hosts + loopback))

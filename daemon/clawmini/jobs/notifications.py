@@ -23,6 +23,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Notifier:
+    """Shows notifications, and logs only the first failure."""
+
     def __init__(self, settings: LiveSettings, tasks: Tasks) -> None:
         self._settings, self._tasks = settings, tasks
         self._has_failed = False
@@ -36,7 +38,7 @@ class Notifier:
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await (_on_macos if sys.platform == "darwin" else _over_dbus)(title, body)
-        except Exception as error:  # a machine need not have a desktop, and there are many ways to lack one
+        except Exception as error:  # a machine with no desktop can fail in many ways
             if not self._has_failed:
                 log.info("no desktop notification could be shown: %s", type(error).__name__)
             self._has_failed = True

@@ -1,6 +1,6 @@
 """Delivers reminders, and what chats send to each other.
 
-Each leaves the database in the transaction that stores it as a message, so it arrives once, however late.
+A reminder is removed in the same transaction that stores it as a message, so it arrives exactly once.
 """
 
 import logging
@@ -29,11 +29,13 @@ _NOTICEABLY_LATE = timedelta(minutes=2)
 
 
 def due_in_words(due: datetime, settings: Settings) -> str:
-    """Says when something late was due, as far as the model may be told the time."""
+    """Says when a late message was due, or just "earlier" if stamps are off."""
     return "earlier" if settings.style.name == OFF else spell_out(due, zone_for(settings.timezone))
 
 
 class ReminderDispatcher:
+    """Sends each waiting reminder to its chat when it is due."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -46,7 +48,7 @@ class ReminderDispatcher:
     ) -> None:
         self._settings, self._store, self._service, self._clock = settings, store, service, clock
         self._scheduler, self._tasks, self._notifier = scheduler, tasks, notifier
-        self._notified: set[int] = set()  # a delivery that cannot be stored is tried again
+        self._notified: set[int] = set()  # so that a delivery that is tried again notifies only once
 
     def dispatch(self) -> None:
         """Delivers what is due, and sets the scheduler for the next."""
@@ -63,13 +65,14 @@ class ReminderDispatcher:
         self.dispatch()
 
     async def _deliver(self, reminder: Reminder) -> None:
+        """Sends one reminder. If it is a subagent's task, the reply becomes a reminder for the parent."""
         result: Reminder | None = None
 
         def claim(db: Connection) -> bool:
             nonlocal result
             taken = reminders.take(db, reminder.id)
             if taken and reminder.reply_to:
-                # Held back while the subagent works, this is what its parent gets if the daemon stops first.
+                # The parent gets this result if the daemon stops before the subagent has finished.
                 result = reminders.add(db, self._result_of(reminder, "It was interrupted."))
                 self._tasks.busy.add(result.id)
             return taken
@@ -98,6 +101,7 @@ class ReminderDispatcher:
                 )
         finally:
             self._tasks.busy.discard(result and result.id)
+        self._notified.discard(reminder.id)
         self.dispatch()
 
     def _result_of(self, task: Reminder, text: str) -> Reminder:

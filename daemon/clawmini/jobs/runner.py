@@ -1,7 +1,7 @@
 """Runs jobs.
 
-apscheduler says when to look. What is owed is then read from the database, and recorded there before
-the model is called, so that no sleep, restart or jump of the clock makes anything happen twice.
+apscheduler only wakes the runner. The database decides whether a run is due, and the run is recorded
+there before the model is called, so no sleep, restart or clock change can make it happen twice.
 """
 
 import logging
@@ -50,6 +50,8 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class Runner:
+    """Schedules the jobs in the settings, runs them, and records how each run went."""
+
     def __init__(self, settings: LiveSettings, store: Store, service: ChatService, clock: Clock) -> None:
         self._settings, self._store, self._service, self._clock = settings, store, service, clock
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
@@ -115,14 +117,12 @@ class Runner:
         settings = self._settings.current()
         if (job := settings.jobs.get(name)) is None:
             return
-
-        if not (
-            claimed := await self._store.write(partial(self._claim, name, job, zone_for(settings.timezone)))
-        ):
+        claimed = await self._store.write(partial(self._claim, name, job, zone_for(settings.timezone)))
+        if not claimed:
             return
         await self._store.sync()
         (run_id, due), text = claimed, job.message
-        if job.cron and self._clock() - due > _NOTICEABLY_LATE:  # an interval has no time of its own
+        if job.cron and self._clock() - due > _NOTICEABLY_LATE:  # only cron jobs have a set time
             text += f"\n\n(This was due {due_in_words(due, settings)}.)"
         try:
             reply = await self._run(Submission(job.chat, text, "job", retry_seconds=RETRY_SECONDS), run_id)

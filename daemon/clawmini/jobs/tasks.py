@@ -9,6 +9,8 @@ log = logging.getLogger(__name__)
 
 
 class Tasks:
+    """The running tasks. A caller can add a name to `busy` to keep that task from starting."""
+
     def __init__(self) -> None:
         self.busy: set[Hashable] = set()
         self.closed = False

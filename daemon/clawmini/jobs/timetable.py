@@ -9,7 +9,7 @@ from clawmini.settings.schedule import Schedule, parse_schedule
 from clawmini.settings.values import Job
 from clawmini.stamps.moment import Zone
 
-GRACE = timedelta(hours=6)  # a morning's job is still of use at noon, but not in the evening
+GRACE = timedelta(hours=6)  # how late a job may run: a morning's is still useful at noon
 _FIRST_LOOK = timedelta(minutes=1)
 _FAR_AHEAD = timedelta(days=1)
 
@@ -20,8 +20,10 @@ class DueRun(NamedTuple):
 
 
 class JobState(NamedTuple):
+    """A job's schedule, and when it was last due."""
+
     schedule: Schedule
-    rhythm: str  # a job starts afresh when this changes, and on no other edit
+    rhythm: str  # identifies the schedule; the job counts from now again only when this changes
     last_due: datetime
     is_new: bool
 
@@ -30,7 +32,7 @@ class JobState(NamedTuple):
         first = self.schedule.next(self.last_due, self.last_due)
         if first is None or first > now:
             return None
-        # Look back ever further, so that a month asleep costs no more than a minute.
+        # Search backwards in doubling steps, so that a long sleep does not mean visiting every missed run.
         back, latest = _FIRST_LOOK, None
         while latest is None:
             due = first if now - back < first else self.schedule.next(first, now - back)
@@ -55,7 +57,7 @@ def job_state(db: Connection, name: str, job: Job, zone: Zone, now: datetime) ->
     rhythm = f"{schedule.rhythm} in {zone.name}" if job.cron else f"every {schedule.rhythm}"
     stored = runs.last_due(db, name, rhythm)
     last_due = stored and datetime.fromisoformat(stored)
-    # A time far ahead was left by a wrong clock, and would silence the job until then.
+    # A time far in the future comes from a wrong clock, and would stop the job until then.
     if not last_due or last_due > now + _FAR_AHEAD:
         return JobState(schedule, rhythm, now.replace(microsecond=now.microsecond // 1000 * 1000), True)
     return JobState(schedule, rhythm, last_due, False)

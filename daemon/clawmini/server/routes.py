@@ -38,6 +38,8 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class Routes:
+    """Handles every HTTP request: checks access, then calls the gateway or one of the daemon's handlers."""
+
     def __init__(
         self, token: str, settings: LiveSettings, gateway: Gateway, own: dict[tuple[str, str], Handler]
     ) -> None:

@@ -1,4 +1,4 @@
-"""Records when a message arrived, with all that a stamp needs, so that no zone database is asked again."""
+"""Records when a message arrived, with its UTC offset, so that its stamp never needs the zone database."""
 
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from clawmini.times import iso
 
-# Abbreviations are ambiguous (CST is also China's and Cuba's), so each counts only at these hours.
+# Abbreviations are ambiguous (CST is also China's and Cuba's), so each is used only at this UTC offset.
 _PLAIN_ABBREVIATIONS = {
     "UTC": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6,
     "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9,
 }  # fmt: skip
 
 
-@lru_cache(maxsize=1)  # each field of a stamp asks
+@lru_cache(maxsize=1)  # called for each field of a stamp
 def _local(at: str, utc_offset: int) -> datetime:
     return datetime.fromisoformat(at).astimezone(timezone(timedelta(seconds=utc_offset)))
 
@@ -24,6 +24,8 @@ class Zone(NamedTuple):
 
 
 class Moment(NamedTuple):
+    """Everything that a stamp can show."""
+
     at: str  # ISO 8601, UTC
     timezone: str
     utc_offset: int  # seconds
@@ -52,6 +54,7 @@ class Moment(NamedTuple):
 
     @property
     def zone_label(self) -> str:
+        """The zone as a stamp shows it: a well-known abbreviation, or else an offset from GMT."""
         if _PLAIN_ABBREVIATIONS.get(self.abbreviation) == self.utc_offset / 3600:
             return self.abbreviation
         if not self.utc_offset:

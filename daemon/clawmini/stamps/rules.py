@@ -1,7 +1,7 @@
 """Recognises a time that a text already holds: in a message, or copied into a reply.
 
-A message that already tells its time gets none. But a pasted old log line must not set the model's
-clock, so only a date near the message's own counts. Patterns see only the two ends of the text.
+A message that already gives its time gets no stamp. Only a date near its arrival counts, so that an old
+log line that was pasted in still gets one. Only the start and the end of the text are searched.
 """
 
 import re
@@ -10,7 +10,7 @@ from datetime import date
 from clawmini.stamps.moment import Moment
 from clawmini.times import MONTHS
 
-_ENDS = 400
+_ENDS = 400  # characters searched at each end
 _CHANNELS = (
     "BlueBubbles|Discord|Feishu|Google Chat|iMessage|IRC|LINE|Matrix|Mattermost|Microsoft Teams|"
     "Signal|Slack|SMS|Teams|Telegram|WebChat|WhatsApp|Zalo"
@@ -19,7 +19,7 @@ _DATE_AND_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d"
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 
 _ENVELOPE = re.compile(rf"\[(?:{_CHANNELS}) [^\]\n]*{_DATE_AND_TIME}[^\]\n]*\]")
-# A zone is required: without one this is how log lines open.
+# A zone is required, since log lines often start with a time that has none.
 _STAMP = re.compile(rf"\[(?:[A-Z][a-z]{{2}} )?{_DATE_AND_TIME}(?::\d\d)? ?[A-Z][A-Za-z0-9_/:+-]*\]")
 _DEFAULT_STAMP = re.compile(
     r"\s*\[(?:[A-Z][a-z]{2} )?\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d)? [A-Z]{3,4}(?:[+-][\d:]+)?\]\s*"

@@ -1,7 +1,7 @@
 """Hides the stamps that a model copies into its reply. The stored row keeps them.
 
-A copy counts at the reply's start, after its inline `<think>` block, and at its end if it is of a kind that
-follows a message. Elsewhere the model may be quoting a message.
+A copy is hidden at the start of the reply, or just after its inline `<think>` block. A kind of stamp that
+follows a message is also hidden at the end. Anywhere else, the model may be quoting a message.
 """
 
 import re
@@ -13,7 +13,7 @@ from clawmini.stamps.style import Piece, style_named
 _THINK, _END_THINK = "<think>", "</think>"
 _TAG = "<system-reminder>"  # around the "reminder" style, and around the stamp of a tool's result
 _TAGGED = rf"{_TAG}(?=[^<]*\d:\d\d)[^<]*</system-reminder>"
-_LONGEST = 200  # characters of a copy, and so of what a stream holds back
+_LONGEST = 200  # the most characters in a copied stamp, and so the most that a stream holds back
 _LOOKAHEAD = 8  # characters after a match that show that it will not grow
 
 
@@ -23,7 +23,7 @@ class _Shapes(NamedTuple):
 
 
 def _shapes(*stamps: tuple[Piece, ...], ending: str) -> _Shapes:
-    """Compiles a pattern for stamps. One with no literal text at either end could be the answer itself."""
+    """Compiles a pattern for stamps. It skips one with no literal text at an end: that may be an answer."""
     marked = [
         pieces
         for pieces in stamps
@@ -111,7 +111,7 @@ class StampStripper:
             if not found:
                 break
             rest = rest[found.end() :].lstrip()
-        if not rest:  # a reply that is only a stamp tells the time
+        if not rest:  # a reply that is only a stamp is the answer
             return self._release(len(self._held))
         if rest != self._held.lstrip():
             self._held = rest
@@ -131,7 +131,7 @@ class StampStripper:
 
 
 def strip_stamp(text: str, style: str | None) -> str:
-    """Strips a whole reply. Any other message has no `style`, and stays as it is."""
+    """Strips a whole reply. With no `style`, as for a message that is not a reply, nothing changes."""
     if not style:
         return text
     return StampStripper(style).flush(text)

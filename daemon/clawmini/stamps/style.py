@@ -44,7 +44,7 @@ _LETTERS = _NUMERIC | _NAMES.keys() | _SHORTHANDS.keys()
 
 
 def _letters_of(pattern: str) -> set[str]:
-    """Returns the directives in a pattern, with each shorthand's own in its place."""
+    """Returns the letters of a pattern's directives, with shorthands such as %F expanded."""
     found: set[str] = set()
     for _, letter in _DIRECTIVE.findall(pattern):
         found |= _letters_of(_SHORTHANDS[letter]) if letter in _SHORTHANDS else {letter}
@@ -106,10 +106,10 @@ class _Field(NamedTuple):
 
 
 _FIELDS = {
-    "weekday": _Field(lambda moment: WEEKDAYS[moment.local.weekday()][:3], r"[A-Z][a-z]{2}"),
+    "weekday": _Field(_NAMES["a"], r"[A-Z][a-z]{2}"),
     "date": _Field(lambda moment: moment.local.date().isoformat(), r"\d{4}-\d\d-\d\d"),
     "time": _Field(lambda moment: moment.local.time().isoformat("minutes"), r"\d\d:\d\d(?::\d\d)?"),
-    "zone": _Field(lambda moment: moment.zone_label, _ZONE_SHAPE),
+    "zone": _Field(_NAMES["Z"], _ZONE_SHAPE),
     "timezone": _Field(lambda moment: moment.timezone, r"[\w/+-]+"),
     "elapsed": _Field(_elapsed, r"\+\d+[dhm](?: \d+[hm])*"),
     "later": _Field(_later, r"(?:\d+ [a-z]+(?: and \d+ [a-z]+)? later\. )?"),
@@ -136,6 +136,8 @@ class Piece(NamedTuple):
 
 
 class Style(NamedTuple):
+    """A parsed template, split at the place where the message goes."""
+
     name: str  # a key of NAMED, or the template itself
     before: tuple[Piece, ...]
     after: tuple[Piece, ...]
