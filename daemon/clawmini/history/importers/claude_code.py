@@ -1,7 +1,7 @@
 """Claude Code's transcripts, which have a line for each block of a reply and for each tool result."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from clawmini.formats.anthropic import usage_of
@@ -29,15 +29,8 @@ def read(file: BinaryIO, skipped: Skipped) -> Iterator[Transcript]:
 class _Session:
     def __init__(self) -> None:
         self._chats: dict[str, Chat] = {}
+        self._agents: dict[str, _Agent] = {}  # the main one and its subagents, whose lines can alternate
         self._ends: dict[str, str | None] = {}  # for each record, the last message up to it
-        self._answers: dict[str | None, str] = {}  # for a reply, the message with its tools' results
-        self._last: str | None = None
-        # A reply's lines and results are interleaved, so all since its start is held until the next one.
-        self._held: list[Said] = []
-        self._reply: Said | None = None
-        self._results: Said | None = None
-        self._counts: dict[str, int] = {}
-        self._has_stopped = False
 
     def read(self, file: BinaryIO, skipped: Skipped) -> Iterator[Said]:
         titles: dict[str, Json] = {}
@@ -50,37 +43,79 @@ class _Session:
             if not uuid or uuid in self._ends:
                 continue
             link = as_str(record.get("parentUuid") or record.get("logicalParentUuid"))
-            parent = self._ends.get(link, self._last) if link else None  # its line may have been torn
-            parent = self._answers.get(parent, parent)
+            if not (agent := self._agents.get(name := _subagent_of(record))):
+                for other in self._agents.values() if link else ():  # it may go on from what one holds
+                    yield from other.release()
+                agent = self._agents[name] = _Agent(self._chat_of)
+            parent = self._ends.get(link, agent.last) if link else None  # its line may have been torn
+            parent = agent.answers.get(parent, parent)
             message = as_dict(record.get("message"))
             if kind == "assistant" and message.get("model") != "<synthetic>":
-                if not (self._reply and self._reply.response_id == (as_str(message.get("id")) or None)):
-                    yield from self._release()
-                self._ends[uuid] = self._add_block(record, message, parent)
+                if not agent.is_writing(as_str(message.get("id"))):
+                    yield from agent.release()
+                self._ends[uuid] = agent.add_block(record, message, parent)
             elif kind == "user" and _results_in(message):
-                self._ends[uuid] = self._add_results(record, message, parent)
+                self._ends[uuid] = agent.add_results(record, message, parent)
             elif record.get("subtype") == "compact_boundary":
-                self._hold(record, parent, "assistant", []).is_side = True
+                agent.hold(record, parent, "assistant", []).is_side = True
                 self._ends[uuid] = uuid
             elif content := _typed(kind, record):
-                self._ends[uuid] = self._hold(record, parent, "user", content).id
+                self._ends[uuid] = agent.hold(record, parent, "user", content).id
             else:
                 self._ends[uuid] = parent
         self._name(titles)
-        for said in self._held:
-            said.is_unfinished = self._is_under_way()
-        yield from self._release()
+        for agent in reversed(self._agents.values()):
+            yield from agent.release(is_last=True)
 
-    def _hold(self, record: Json, parent: str | None, role: str, content: object) -> Said:
+    def _chat_of(self, record: Json) -> Chat:
+        session, parent = as_str(record.get("sessionId")), None
+        if subagent := _subagent_of(record):
+            session, parent = f"{session}/{subagent}", session
+        if session not in self._chats:
+            chat = self._chats[session] = Chat("claude", session, "anthropic", "anthropic")
+            chat.project, chat.parent_session = as_str(record.get("cwd")), parent
+        return self._chats[session]
+
+    def _name(self, titles: dict[str, Json]) -> None:
+        if as_str(titles.get("summary", {}).get("leafUuid")) not in self._ends:  # it is of another session
+            titles.pop("summary", None)
+        found = (as_str(titles.get(kind, {}).get(field)) for kind, field in _TITLES.items())
+        title = next(filter(None, found), "")
+        for chat in self._chats.values():
+            chat.title = title if chat.parent_session is None else ""
+
+
+class _Agent:
+    """Joins one agent's lines into messages.
+
+    A reply's lines and results are interleaved, so all since its start is held until the next one.
+    """
+
+    def __init__(self, chat_of: Callable[[Json], Chat]) -> None:
+        self.answers: dict[str | None, str] = {}  # for a reply, the message with its tools' results
+        self.last: str | None = None
+        self._chat_of = chat_of
+        self._held: list[Said] = []
+        self._reply: Said | None = None
+        self._results: Said | None = None
+        self._counts: dict[str, int] = {}
+        self._counted: dict[str, dict[str, int]] = {}  # by reply, whose lines can go on after another's
+        self._has_stopped = False
+
+    def is_writing(self, response_id: str) -> bool:
+        return bool(self._reply and response_id and self._reply.response_id == response_id)
+
+    def hold(self, record: Json, parent: str | None, role: str, content: object) -> Said:
         at, items = time_of(record.get("timestamp")), [{"role": role, "content": content}]
         self._held.append(said := Said(self._chat_of(record), record["uuid"], parent, at, items))
-        self._last = said.id
+        self.last = said.id
         return said
 
-    def _add_block(self, record: Json, message: Json, parent: str | None) -> str:
+    def add_block(self, record: Json, message: Json, parent: str | None) -> str:
         if not (reply := self._reply):
-            reply = self._reply = self._hold(record, parent, "assistant", [])
+            reply = self._reply = self.hold(record, parent, "assistant", [])
             reply.model, reply.response_id = as_str(message.get("model")), as_str(message.get("id"))
+            self._counts = dict(self._counted.get(reply.response_id, ()))
         reply.items[0]["content"] += _blocks(message)
         if not self._results:
             reply.at = time_of(record.get("timestamp")) or reply.at
@@ -90,18 +125,23 @@ class _Session:
         self._has_stopped = bool(message.get("stop_reason"))
         return reply.id
 
-    def _add_results(self, record: Json, message: Json, parent: str | None) -> str:
+    def add_results(self, record: Json, message: Json, parent: str | None) -> str:
         if not self._results:
-            self._results = self._hold(record, parent, "user", [])
+            self._results = self.hold(record, parent, "user", [])
             if self._reply and self._reply.id == parent:
-                self._answers[parent] = self._results.id
+                self.answers[parent] = self._results.id
         self._results.items[0]["content"] += _blocks(message)
         self._results.at = time_of(record.get("timestamp")) or self._results.at
         return self._held[-1].id
 
-    def _release(self) -> list[Said]:
+    def release(self, *, is_last: bool = False) -> list[Said]:
+        for said in self._held if is_last else ():
+            said.is_unfinished = self._is_under_way()
         if self._reply and self._counts:
-            self._reply.usage = usage_of(self._counts)
+            counted = self._counted.get(self._reply.response_id, {})
+            self._reply.usage = usage_of({name: n - counted.get(name, 0) for name, n in self._counts.items()})
+            if self._reply.response_id:
+                self._counted[self._reply.response_id] = self._counts
         if self._results:  # they are written as they finish, and sent in the order of the calls
             order = {call: place for place, call in enumerate(self._calls())}
             blocks = self._results.items[0]["content"]
@@ -119,22 +159,9 @@ class _Session:
         results = self._results
         return self._held[-1] is results and len(self._calls()) > len(_results_in(results.items[0]))
 
-    def _chat_of(self, record: Json) -> Chat:
-        session, parent = as_str(record.get("sessionId")), None
-        if record.get("isSidechain"):
-            session, parent = f"{session}/{as_str(record.get('agentId')) or 'subagent'}", session
-        if session not in self._chats:
-            chat = self._chats[session] = Chat("claude", session, "anthropic", "anthropic")
-            chat.project, chat.parent_session = as_str(record.get("cwd")), parent
-        return self._chats[session]
 
-    def _name(self, titles: dict[str, Json]) -> None:
-        if as_str(titles.get("summary", {}).get("leafUuid")) not in self._ends:  # it is of another session
-            titles.pop("summary", None)
-        found = (as_str(titles.get(kind, {}).get(field)) for kind, field in _TITLES.items())
-        title = next(filter(None, found), "")
-        for chat in self._chats.values():
-            chat.title = title if chat.parent_session is None else ""
+def _subagent_of(record: Json) -> str:
+    return (as_str(record.get("agentId")) or "subagent") if record.get("isSidechain") else ""
 
 
 def _blocks(message: Json) -> list[Json]:
