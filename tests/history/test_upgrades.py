@@ -6,12 +6,14 @@ python -m tests.history.test_upgrades
 
 import gzip
 import hashlib
+import inspect
 import json
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from clawmini.history import format1
 from clawmini.resources import migration_files
 from tests.support.client import Client, system, text
 from tests.support.provider import Provider, refuse
@@ -69,6 +71,14 @@ def test_clients_conversations_of_format_1_go_on_with_the_same_bytes(idle, sourc
     assert idle.column("SELECT count(*) FROM chats") == chats
     old = json.loads(idle.http("-/seen?call=1").body)
     assert (old["exact"], old["messages"][1]["pieces"][0]) == (False, ["stamp", "[2026-03-30 09:07 EDT] "])
+
+
+def test_the_rule_that_upgrades_format_1_is_the_released_one():
+    """Before changing this rule for new messages, copy it as it is into `history/format1.py`."""
+    rule = inspect.getmodule(format1.tells_its_time)
+    source = [inspect.getsource(function) for function in (rule.tells_its_time, rule._is_near)]
+    source += [pattern.pattern for pattern in (rule._ENVELOPE, rule._STAMP, rule._CLOSING, rule._DATE)]
+    assert hashlib.sha256(repr((source, rule._ENDS)).encode()).hexdigest()[:16] == "23f8f1716cb6c631"
 
 
 def write_sample(world):
