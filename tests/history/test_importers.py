@@ -25,7 +25,19 @@ from clawmini.history.transfer.staging import import_lines
 from clawmini.stamps.moment import Zone
 from tests.support.client import Client, stamped, text, user
 from tests.support.replies import say
-from tests.support.transcripts import ChatGPT, ClaudeCode, Codex, thinking, tool_use
+from tests.support.transcripts import (
+    ChatGPT,
+    ClaudeCode,
+    Codex,
+    chatgpt_tree,
+    claude_ai_export,
+    every_format,
+    exchange,
+    opencode_export,
+    places,
+    thinking,
+    tool_use,
+)
 from tests.support.world import until
 
 CLAUDE = {"User-Agent": "claude-cli/2.1.358", "x-claude-code-session-id": "s1"}
@@ -56,12 +68,6 @@ def write_json(path, value, **options):
 def aged(path):
     os.utime(path, (0, 0))
     return path
-
-
-def exchange(log, words="Hello."):
-    log.user(words)
-    log.reply(f"Re: {words}")
-    return log
 
 
 # Claude Code
@@ -116,6 +122,23 @@ def test_claude_code_keeps_what_was_typed_and_counts_each_reply_once(idle, tmp_p
     assert (total["requests"], total["unpriced"]) == (3, 0)
     assert idle.column("SELECT cache_break IS NOT NULL FROM calls") == [0, 0, 1]
     assert [found["content"] for found in idle.objects("history", "--search", "quick")] == ["And be quick."]
+
+
+@pytest.mark.parametrize("agents", [(None, "a1"), ("a1", "a2"), ("", "")])
+def test_replies_whose_lines_alternate_are_each_counted_once(idle, tmp_path, agents):
+    logs = [ClaudeCode(agent=agent) for agent in agents]
+    for number, log in enumerate(logs):
+        log.common["isSidechain"] = agents[number] is not None  # early versions did not name a subagent
+        log.user(f"Task {number}")
+        for tokens, words in ((1, "One"), (5, "two"), (40, "three")):
+            log.block(f"msg_{number}", text(words), output_tokens=tokens)
+    logs[0].records = [record for pair in zip(*(log.records for log in logs), strict=True) for record in pair]
+    idle.cli("import", logs[0].save(tmp_path / "a.jsonl"))
+    assert list(map(sum, zip(*idle.sql(TOKENS), strict=True))) == [250, 200, 40, 80]
+    if any(agents):
+        assert (
+            idle.column("SELECT content FROM history WHERE role = 'assistant'") == ["One\n\ntwo\n\nthree"] * 2
+        )
 
 
 def test_an_edit_is_a_branch_and_a_torn_line_is_named(idle, tmp_path):
@@ -392,22 +415,12 @@ def test_a_codex_compaction_is_a_side_call(idle, tmp_path):
     assert idle.sql("SELECT side, cache_break IS NOT NULL FROM calls") == [(0, 0), (1, 0), (0, 1), (0, 0)]
 
 
-def opencode_export():
-    def message(name, role, *parts, **info):
-        times = {"created": 1774720860_000, "completed": 1774720865_000}
-        tokens = {"input": 10, "output": 3, "reasoning": 2, "total": 19, "cache": {"read": 4, "write": 0}}
-        return {
-            "info": {"id": name, "role": role, "time": times, "modelID": "m", "tokens": tokens} | info,
-            "parts": parts,
-        }
-
-    state = {"input": {"path": "a"}, "output": "a kettle", "time": {"end": 1774720863_000}}
-    messages = [
-        message("1", "user", text("Read it."), text("Called the Read tool", synthetic=True)),
-        message("2", "assistant", {"type": "tool", "tool": "read", "callID": "call_0", "state": state}),
-        message("3", "assistant", text("A kettle."), {"type": "step-finish", "tokens": {"input": 10}}),
-    ]
-    return {"info": {"id": "ses_1", "title": "The kettle", "directory": "/shed"}, "messages": messages}
+def test_opencode_messages_that_share_an_id_all_survive_an_export(idle, new_world, tmp_path):
+    export = opencode_export()
+    for message in export["messages"]:
+        message["info"] = message["info"] | {"id": "same"}
+    report = idle.cli("import", write_json(tmp_path / "a.json", export)).stdout
+    assert new_world().cli("import", "-", input=idle.cli("export").stdout).stdout == report
 
 
 def test_opencode_is_imported_and_goes_on(world, tmp_path):
@@ -434,22 +447,6 @@ def test_opencode_is_imported_and_goes_on(world, tmp_path):
 # ChatGPT and Claude.ai
 
 
-def chatgpt_tree():
-    tree = ChatGPT(title="Tea or coffee?")
-    tree.add("system", "", metadata={"is_visually_hidden_from_conversation": True})
-    tree.add("user", content={"content_type": "user_editable_context", "user_profile": "I am Ada."})
-    asked = tree.add(
-        "user", {"content_type": "image_asset_pointer"}, "Which is this? \ud83d", create_time=None
-    )
-    seen = tree.add("assistant", "Tea.")
-    tree.last = asked
-    tree.add("assistant", recipient="python", content={"content_type": "code", "text": "look()"})
-    tree.add("tool", content={"content_type": "execution_output", "text": "brown"})
-    tree.add("assistant", "Coffee.")
-    tree.last = seen
-    return tree
-
-
 def test_chatgpt_keeps_branches_and_a_later_export_adds_what_is_new(idle, tmp_path):
     tree, path = chatgpt_tree(), tmp_path / "export.zip"
     for report in ("5 message(s)", "1 message(s); 5 were there already"):
@@ -470,36 +467,6 @@ def test_chatgpt_keeps_branches_and_a_later_export_adds_what_is_new(idle, tmp_pa
     ]
     assert idle.column("SELECT DISTINCT model FROM calls") == ["gpt-4o"]
     assert not list(tmp_path.parent.glob("user.json"))
-
-
-def claude_ai_export():
-    def message(uuid, parent, sender, **fields):
-        return {
-            "uuid": uuid,
-            "parent_message_uuid": parent,
-            "sender": sender,
-            "created_at": "2026-03-28T18:01:00Z",
-        } | fields
-
-    used = [
-        text("Looking."),
-        tool_use("search"),
-        {"type": "tool_result", "content": [text("Found.")]},
-        text("Here."),
-    ]
-    messages = [
-        message(
-            "1",
-            "root",
-            "human",
-            text="Sum it up.",
-            content=[],
-            attachments=[{"extracted_content": "Pasted."}],
-        ),
-        message("2", "1", "assistant", text="", content=used),
-        message("3", "1", "assistant", text="Again.", content=[text("Again.")]),
-    ]
-    return [{"uuid": "c1", "name": "", "chat_messages": messages}]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -588,24 +555,6 @@ def test_an_import_takes_short_steps_only_while_another_program_writes(idle):
     assert [n for ids in shared for n in ids] == list(range(1000))
     assert max(map(len, shared)) < 150
     assert range(500, 501) in shared
-
-
-def every_format():
-    claude, codex, call = exchange(ClaudeCode()), exchange(Codex()), tool_use()
-    claude.reply(thinking("s" * 20), call)
-    claude.result(call, [text("ok")])
-    claude.add("attachment", attachment={"type": "queued_command", "prompt": "More."})
-    codex.call("ok")
-    codex.add("compacted", {"message": "x"})
-    documents = [[chatgpt_tree().conversation], claude_ai_export(), json.loads(json.dumps(opencode_export()))]
-    return [claude.records, codex.records, *([document] for document in documents)]
-
-
-def places(value):
-    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, inner in items:
-        yield value, key
-        yield from places(inner)
 
 
 @pytest.mark.parametrize("number", range(5))

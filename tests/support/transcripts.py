@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 from uuid import uuid4
 
+from tests.support.client import text
 from tests.support.world import local
 
 
@@ -154,3 +155,91 @@ class ChatGPT(Writer):
     def conversation(self):
         head = {"title": self.title, "create_time": local("2026-03-28 14:00").timestamp()}
         return head | {"mapping": self.nodes, "current_node": self.last, "conversation_id": self.session}
+
+
+def exchange(log, words="Hello."):
+    log.user(words)
+    log.reply(f"Re: {words}")
+    return log
+
+
+def opencode_export():
+    def message(name, role, *parts, **info):
+        times = {"created": 1774720860_000, "completed": 1774720865_000}
+        tokens = {"input": 10, "output": 3, "reasoning": 2, "total": 19, "cache": {"read": 4, "write": 0}}
+        return {
+            "info": {"id": name, "role": role, "time": times, "modelID": "m", "tokens": tokens} | info,
+            "parts": parts,
+        }
+
+    state = {"input": {"path": "a"}, "output": "a kettle", "time": {"end": 1774720863_000}}
+    messages = [
+        message("1", "user", text("Read it."), text("Called the Read tool", synthetic=True)),
+        message("2", "assistant", {"type": "tool", "tool": "read", "callID": "call_0", "state": state}),
+        message("3", "assistant", text("A kettle."), {"type": "step-finish", "tokens": {"input": 10}}),
+    ]
+    return {"info": {"id": "ses_1", "title": "The kettle", "directory": "/shed"}, "messages": messages}
+
+
+def chatgpt_tree():
+    tree = ChatGPT(title="Tea or coffee?")
+    tree.add("system", "", metadata={"is_visually_hidden_from_conversation": True})
+    tree.add("user", content={"content_type": "user_editable_context", "user_profile": "I am Ada."})
+    asked = tree.add(
+        "user", {"content_type": "image_asset_pointer"}, "Which is this? \ud83d", create_time=None
+    )
+    seen = tree.add("assistant", "Tea.")
+    tree.last = asked
+    tree.add("assistant", recipient="python", content={"content_type": "code", "text": "look()"})
+    tree.add("tool", content={"content_type": "execution_output", "text": "brown"})
+    tree.add("assistant", "Coffee.")
+    tree.last = seen
+    return tree
+
+
+def claude_ai_export():
+    def message(uuid, parent, sender, **fields):
+        return {
+            "uuid": uuid,
+            "parent_message_uuid": parent,
+            "sender": sender,
+            "created_at": "2026-03-28T18:01:00Z",
+        } | fields
+
+    used = [
+        text("Looking."),
+        tool_use("search"),
+        {"type": "tool_result", "content": [text("Found.")]},
+        text("Here."),
+    ]
+    messages = [
+        message(
+            "1",
+            "root",
+            "human",
+            text="Sum it up.",
+            content=[],
+            attachments=[{"extracted_content": "Pasted."}],
+        ),
+        message("2", "1", "assistant", text="", content=used),
+        message("3", "1", "assistant", text="Again.", content=[text("Again.")]),
+    ]
+    return [{"uuid": "c1", "name": "", "chat_messages": messages}]
+
+
+def every_format():
+    claude, codex, call = exchange(ClaudeCode()), exchange(Codex()), tool_use()
+    claude.reply(thinking("s" * 20), call)
+    claude.result(call, [text("ok")])
+    claude.add("attachment", attachment={"type": "queued_command", "prompt": "More."})
+    codex.call("ok")
+    codex.add("compacted", {"message": "x"})
+    documents = [[chatgpt_tree().conversation], claude_ai_export(), json.loads(json.dumps(opencode_export()))]
+    return [claude.records, codex.records, *([document] for document in documents)]
+
+
+def places(value):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, inner in items:
+        yield value, key
+        yield from places(inner)

@@ -1,10 +1,14 @@
 """The parsers that we wrote, on anything at all; and each limit, just under and just over."""
 
+import copy
 import gzip
 import io
 import json
+import random
+import re
 import resource
 import sys
+import zipfile
 from contextlib import suppress
 
 import pytest
@@ -16,6 +20,7 @@ from clawmini.errors import ClawminiError
 from clawmini.formats import FORMATS
 from clawmini.history import schema
 from clawmini.history.importers.records import Skipped
+from clawmini.history.threads import zstd
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
 from clawmini.history.transfer.typescript import TypeScriptChat
@@ -29,6 +34,7 @@ from tests.support import replies
 from tests.support.client import Client, assistant, system, text, user
 from tests.support.provider import Raw
 from tests.support.replies import say
+from tests.support.transcripts import ClaudeCode, every_format, exchange, places
 from tests.support.world import NEW_YORK, local
 
 NOW, ZONE = local("2026-03-30 09:07"), zone_for("America/New_York")
@@ -201,6 +207,59 @@ def test_a_damaged_export_is_imported_whole_or_not_at_all(world, tmp_path, fuzz)
                 added = 0
                 assert str(error).startswith("line ")  # noqa: PT017
             assert db.execute("SELECT count(*) FROM history").fetchone()[0] == added
+
+
+def with_bytes_damaged(chance, data):
+    start, end = sorted(chance.choices(range(len(data) + 1), k=2))
+    noise = chance.choice([b"\0", b"\xff", b'"', b"\n", b"\\", b"[" * 5000, b"9" * 5000, chance.randbytes(3)])
+    head, middle, tail = data[:start], data[start:end], data[end:]
+    return chance.choice(
+        [head, head + tail, head + middle * 2 + tail, head + noise + data[start + chance.randint(0, 3) :]]
+    )
+
+
+def damaged_file(chance, lines):
+    """The ending and bytes of a file whose values, order, text or archive are damaged."""
+    lines = json.loads(json.dumps(lines))
+    spots = list(places(lines))
+    odd = [None, "", "\ud83d", "\0", -1, 1e300, 2**70, True, [], [None], {}, "9999-12-31T23:59:59-23:00"]
+    for holder, key in chance.choices(spots, k=chance.randint(0, 6)):
+        other, its_key = chance.choice(spots)
+        holder[key] = copy.deepcopy(chance.choice([chance.choice(odd), other[its_key]]))
+    if chance.random() < 0.2:
+        chance.shuffle(lines)
+    data = "\n".join(map(json.dumps, lines)).encode(chance.choice(["utf-8"] * 9 + ["utf-16"]))
+    ending = chance.choice([".jsonl"] * 4 + [".jsonl.zst", ".zip"])
+    if ending == ".zip":
+        with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(zipfile.ZipInfo("conversations.json"), data, zipfile.ZIP_DEFLATED)
+        data = packed.getvalue()
+    elif ending == ".jsonl.zst":
+        data = zstd.compress(data)
+    return ending, with_bytes_damaged(chance, data) if chance.random() < 0.5 else data
+
+
+def test_other_tools_damaged_files_get_a_line_each_and_cost_no_other_file(idle, new_world, tmp_path, scale):
+    chance, formats, count = random.Random(1), json.dumps(every_format()), scale(300, 10_000)
+    for number in range(count):
+        lines = json.loads(re.sub(r'"(s1|c1|ses_1)"', f'"session-{number // 3}"', formats))
+        exchange(ClaudeCode(f"good-{number}"), f"whole {number}").save(tmp_path / f"in/{number}-good.jsonl")
+        ending, data = damaged_file(chance, chance.choice(lines))
+        (tmp_path / f"in/{number}{ending}").write_bytes(data)
+    with idle.spawn("import", tmp_path / "in") as process:
+        if sys.platform == "linux":
+            resource.prlimit(process.pid, resource.RLIMIT_DATA, (500 * 2**20,) * 2)
+        report, notes = process.communicate()
+    assert report.startswith("Imported "), notes[-2000:]
+    about = [re.match(r"(?:error|warning): (\S+): \w|Read ", line) for line in notes.splitlines()]
+    names = [found[1] for found in about if found and found[1]]
+    assert all(about), notes
+    assert "Invalid argument" not in notes
+    assert len(set(names)) == len(names) > count / 10
+    assert len(idle.objects("history", "--search", "whole", "-n", "0")) == 2 * count
+    assert idle.sql("PRAGMA foreign_key_check") == idle.sql("SELECT 1 FROM importing") == []
+    (other := new_world()).cli("import", "-", input=idle.cli("export").stdout)
+    assert len(other.said()) == len(idle.said()) > count
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ import pytest
 
 from tests.support.client import Client, user
 from tests.support.replies import say
+from tests.support.transcripts import ClaudeCode
 from tests.support.world import APIS, need
 
 GONE = (OSError, http.client.HTTPException, AttributeError, AssertionError, ValueError, IndexError)
@@ -56,10 +57,18 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
 
     def import_and_be_killed():
         while not stop.wait(1):
-            name = f"i{next(numbers)}"
-            rows = (json.dumps({"id": n, "role": "user", "content": name}) for n in range(1, 2001))
-            (tmp_path / "chat.jsonl").write_text("\n".join(rows))
-            with idle.spawn("import", tmp_path / "chat.jsonl", "--chat", name) as process:
+            name, path = f"i{next(numbers)}", tmp_path / "chat.jsonl"
+            if len(imports) % 2:
+                rows = (json.dumps({"id": n, "role": "user", "content": name}) for n in range(1, 2001))
+                path.write_text("\n".join(rows))
+                options = ["--chat", name]
+            else:
+                log, options = ClaudeCode(name), []
+                for _ in range(1000):
+                    log.user(name)
+                    log.reply(name)
+                log.save(path)
+            with idle.spawn("import", path, *options) as process:
                 time.sleep(chance.uniform(0.05, 0.6))
                 process.kill()
             imports.append((name, process.returncode == 0))
@@ -90,6 +99,8 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
     assert [words for words in acknowledged if (stored[words], stored[f"re {words}"]) != (1, 1)] == []
     assert [words for words in acknowledged if len(stamps[words]) != 1 or "" in stamps[words]] == []
     assert all(stored[name] == 2000 if finished else stored[name] in (0, 2000) for name, finished in imports)
+    for name, _ in imports:
+        assert len(idle.objects("history", "--search", f'"{name}"', "-n", "0")) == stored[name]
     runs = idle.column("SELECT due_at FROM runs")
     assert 0 < stored["tick"] <= len(runs) == len(set(runs))
     assert "running" not in idle.outcomes()

@@ -21,11 +21,15 @@ def read(file: BinaryIO, skipped: Skipped) -> Iterator[Transcript]:
     chat.parent_session = as_str(session.get("parentID")) or None
     if not (title := as_str(session.get("title"))).startswith("New session - "):
         chat.title = title
-    for message in as_dicts(export.get("messages")):
+    ids = set()
+    for number, message in enumerate(as_dicts(export.get("messages"))):
         info, parts = as_dict(message.get("info")), as_dicts(message.get("parts"))
         if info.get("role") not in ("user", "assistant") or not as_str(info.get("id")):
             skipped.records += 1
             continue
+        if info["id"] in ids:
+            info["id"] += f"#{number}"
+        ids.add(info["id"])
         for one in (_user if info["role"] == "user" else _reply)(chat, info, parts):
             one.parent = said[-1].id if said else None
             said.append(one)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 2**18  # in which a format's signature is looked for
 _JSON = (".json", ".jsonl")
+_DAMAGE = (zipfile.BadZipFile, NotImplementedError, zlib.error, zstd.ZstdError, EOFError)
 LIVE_SECONDS = 24 * 3600  # a turn can wait overnight for a permission
 
 
@@ -79,7 +80,7 @@ def sources(path: str) -> Iterator[Source]:
         is_live = time.time() - stat.st_mtime < LIVE_SECONDS
         yield Source(path, stat.st_size, partial(open, path, "rb"), version(""), is_live)
         return
-    with _explained(), zipfile.ZipFile(path) as archive:
+    with _explained(ValueError), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.lower().endswith(_JSON)]
         limits.check_unpacked(sum(member.file_size for member in members), stat.st_size)
         for member in sorted(members, key=lambda member: os.path.basename(member.filename)):
@@ -96,14 +97,15 @@ def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]
     # zipfile unpacks the other methods with no limit on one step.
     if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ClawminiError("the zip is encrypted or of an unusual kind; unpack it, and import the folder")
-    return archive.open(member)
+    with _explained(ValueError, OSError):  # from a seek to where the damaged zip points
+        return archive.open(member)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(*also: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, NotImplementedError, zlib.error, zstd.ZstdError, EOFError):
+    except _DAMAGE + also:
         raise ClawminiError("the archive is damaged, or was cut short") from None
 
 
