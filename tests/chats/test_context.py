@@ -1,7 +1,10 @@
+import json
 from itertools import pairwise
 
+import pytest
+
 from tests.support.client import extends
-from tests.support.provider import refuse
+from tests.support.provider import Raw, refuse
 from tests.support.replies import say
 
 OVERFLOW = "the request exceeds the available context size"
@@ -37,3 +40,54 @@ def test_one_message_that_can_never_fit_costs_the_chat_nothing(world):
     assert OVERFLOW in world.send("x" * 10_000).error
     world.send("two")
     assert [text[-3:] for text in world.provider.last.texts] == ["one", "two"]
+
+
+def error(status, message, code=None):
+    return Raw(status, json.dumps({"error": {"message": message, "code": code}}).encode())
+
+
+TOO_LONG = {
+    "Groq": error(400, "Please reduce the length of the messages or completion."),
+    "Kimi": error(400, "Invalid request: Your request exceeded model token limit: 8192 (requested: 9000)"),
+    "Copilot": error(400, "prompt token count of 9000 exceeds the limit of 8192"),
+    "z.ai": error(400, "Prompt exceeds max length", "1261"),
+    "z.ai, as a reply": say(stop="model_context_window_exceeded"),
+    "OpenAI": error(429, "Request too large for m on tokens per min (TPM): Limit 8192, Requested 9000."),
+    "a code alone": error(400, "Bad request", "context_length_exceeded"),
+}
+
+
+@pytest.mark.parametrize("way", TOO_LONG)
+def test_each_way_to_say_too_long_cuts_the_chat(world, way):
+    world.provider.usual = lambda request: TOO_LONG[way] if len(request.texts) > 3 else say("ok")
+    assert [world.send(str(number)) for number in range(5)] == ["ok"] * 5
+    assert world.outcomes().count("failed") == 1
+
+
+def test_a_cut_holds_only_for_the_model_that_needed_it(world):
+    def sent(words, model):
+        assert world.send(words, model=f"openai-chat/{model}") == "ok"
+        return "".join(text[-1] for text in world.provider.last.texts)
+
+    world.provider.usual = lambda r: (
+        refuse(400, OVERFLOW) if r.json["model"] == "small" and len(r.texts) > 4 else say("ok")
+    )
+    for words in "abcd":
+        sent(words, "large")
+    assert (sent("e", "small"), sent("f", "large")) == ("de", "abcdef")
+    world.restart()
+    assert (sent("g", "small"), sent("h", "large")) == ("defg", "abcdefgh")
+    assert world.outcomes().count("failed") == 1
+    previewed = world.objects("preview", "--model", "openai-chat/small")[0]["messages"]
+    assert previewed[0]["content"].endswith("] d")
+
+
+def test_a_cut_mark_of_an_earlier_release_holds_for_every_model(world, new_world):
+    world.send("one")
+    world.send("two")
+    world.sql("INSERT INTO marks SELECT id, 'cut' FROM messages WHERE content = 'reply 1'")
+    other = new_world().at("2026-03-30 10:00").start()
+    other.cli("import", "-", input=world.cli("export").stdout)
+    for place, model in ((world, "openai-chat/m"), (other, "claude/m")):
+        place.send("three", model=model)
+        assert [text.partition("] ")[2] for text in world.provider.last.texts] == ["two", "three"]

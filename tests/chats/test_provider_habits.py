@@ -1,12 +1,14 @@
 """Where providers that share a wire format differ."""
 
 import json
+import re
+from itertools import pairwise
 
 import pytest
 
 from clawmini.chats.failures import meaning_of
 from tests.support.client import text, user
-from tests.support.provider import Raw
+from tests.support.provider import Raw, refuse
 from tests.support.replies import event, say
 
 
@@ -114,11 +116,90 @@ def test_a_responses_reply_keeps_its_phase(world):
     assert world.provider.last.messages[1] == item
 
 
+def previewed(world, model, *more):
+    return world.objects("preview", "--model", model, *more)[0]
+
+
 def test_claude_is_asked_to_cache_through_openrouter(idle):
     previews = [
-        idle.objects("preview", "--model", f"openrouter/{model}")[0] for model in ("anthropic/x", "openai/x")
+        previewed(idle, f"openrouter/{model}") for model in ("anthropic/x", "~anthropic/x", "openai/x")
     ]
-    assert ["cache_control" in request for request in previews] == [True, False]
+    assert ["cache_control" in request for request in previews] == [True, True, False]
+
+
+def test_openai_gets_a_cache_key_for_each_chat_and_nobody_else_does(world):
+    world.send("one")
+    world.send("two", chat="other")
+    key = previewed(world, "openai/m")["prompt_cache_key"]
+    assert key != previewed(world, "openai/m", "--chat", "other")["prompt_cache_key"]
+    world.send("three", model="openai-responses/m")
+    assert key == previewed(world, "openai/m")["prompt_cache_key"]
+    assert "prompt_cache_key" not in world.provider.last.json
+
+
+def lacks_reasoning(messages):
+    return any(one["role"] == "assistant" and "reasoning_content" not in one for one in messages)
+
+
+def lacks_signature(messages):
+    return any("extra_content" not in one["tool_calls"][0] for one in messages if "tool_calls" in one)
+
+
+def has_long_ids(messages):
+    calls = [call["id"] for one in messages for call in one.get("tool_calls", ())]
+    assert calls == [one["tool_call_id"] for one in messages if one["role"] == "tool"]
+    return any(not re.fullmatch("[a-zA-Z0-9]{9}", one) for one in calls)
+
+
+def has_user_after_result(messages):
+    return ("tool", "user") in pairwise(one["role"] for one in messages)
+
+
+@pytest.mark.parametrize(
+    ("model", "is_wrong", "error"),
+    [
+        ("deepseek/m", lacks_reasoning, "The `reasoning_content` in the thinking mode must be passed back"),
+        ("gemini/gemini-3", lacks_signature, "Function call is missing a thought_signature"),
+        ("mistral/m", has_long_ids, "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9."),
+        ("mistral/m", has_user_after_result, "Unexpected role 'user' after role 'tool'"),
+    ],
+)
+def test_what_a_provider_needs_is_known_by_its_host_and_learned_elsewhere(world, model, is_wrong, error):
+    mistral = {"mistral": {"baseUrl": "https://api.mistral.ai/v1"}}
+    world.configure(providers=world.settings["providers"] | mistral)
+    looks = [say(calls=[("current_time", {})] * 2) for _ in range(2)]
+    world.provider.will(looks[0], say("Noon."), looks[1], refuse(404, "gone"))
+    world.provider.will(refuse(404, "gone"))
+    for words in ("one", "two", "three"):
+        world.send(words)
+    assert is_wrong(previewed(world, "openai-chat/m")["messages"])
+    assert not is_wrong(previewed(world, model)["messages"])
+
+    world.provider.usual = lambda request: refuse(400, error) if is_wrong(request.messages) else say("ok")
+    assert [world.send(words, model="openai-chat/other") for words in ("four", "five")] == ["ok", "ok"]
+    assert (len(world.provider.last.texts), "tools" in world.provider.last.json) == (5, True)
+    assert world.outcomes()[-3:] == ["failed", "ok", "ok"]
+
+
+def test_deepseek_gets_its_own_reasoning_back_and_an_empty_one_where_it_had_none(world):
+    world.configure(model="openai-chat/deepseek/m").provider.will(
+        stream({"reasoning_content": "Hm."}, {"content": "a"}),
+        stream({"reasoning_content": "", "content": "b"}),
+    )
+    for words in ("one", "two", "three"):
+        world.send(words)
+    assert [one["reasoning_content"] for one in world.provider.last.messages[1::2]] == ["Hm.", ""]
+
+
+def test_claude_has_room_to_think_and_a_model_with_less_still_answers(world):
+    def answer(request):
+        asked, most = request.json["max_tokens"], int(request.json["model"])
+        if asked > most:
+            return refuse(400, f"max_tokens: {asked} > {most}, which is the maximum allowed")
+        return say(signature="s", stop="max_tokens") if most > 12_000 > asked else say("ok")
+
+    world.provider.usual = answer
+    assert [world.send("hi", model=f"claude/{most}") for most in (32_000, 8192, 4096)] == ["ok"] * 3
 
 
 def test_the_error_behind_a_router_is_shown(world):
@@ -141,7 +222,7 @@ def test_a_filtered_reply_is_a_refusal_and_a_failed_one_is_tried_again(world):
         (400, "prompt is too long: 210000 tokens > 200000 maximum", "too long"),
         (400, "Input tokens exceed the configured limit", "too long"),
         (429, "too many tokens per minute", "passing"),
-        (400, "Function calling is not enabled for models/x", "no tools"),
+        (400, "Invalid value for 'temperature'", "unknown"),
         (400, "You have reached your specified API usage limits", "final"),
         (400, "User location is not supported", "final"),
         (200, "invalid_prompt: no", "refused"),

@@ -223,7 +223,7 @@ def test_a_provider_that_is_down_or_silent_is_one_line(world, monkeypatch):
 
 def test_a_refused_message_is_left_out_and_so_is_an_earlier_one_that_was_the_cause(world):
     world.configure(timestampPrefix="{elapsed} ").send("fine")
-    world.provider.usual = lambda request: refuse(400, "policy") if b"poison" in request.body else say("ok")
+    world.provider.usual = lambda request: refuse(400, "flagged") if b"poison" in request.body else say("ok")
     world.later(minutes=1)
     assert "left out of later requests" in world.send("poison").error
     world.later(minutes=1)

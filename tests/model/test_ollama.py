@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import suppress
+from itertools import pairwise
 
 import ollama
 import pytest
@@ -21,8 +22,8 @@ def server(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{free.getsockname()[1]}"
     program = need("ollama", "ollama from conda-forge")
-    env = {"HOME": str(tmp_path), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
-    (tmp_path / "Modelfile").write_text(f"FROM {model}")
+    env = {"HOME": str(tmp_path), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "384"}
+    (tmp_path / "Modelfile").write_text(f"FROM {model}\nPARAMETER num_predict 4\nPARAMETER num_thread 1")
 
     def is_up():
         with suppress(ConnectionError):
@@ -61,3 +62,14 @@ def test_the_model_knows_the_year_only_through_the_gateway(world, server):
     )
     env = os.environ | {"OLLAMA_HOST": world.url("ollama")}
     assert "m:latest" in subprocess.check_output(["ollama", "list"], env=env, text=True)
+
+
+def test_an_own_chat_is_cut_before_ollama_would_drop_messages(world, server):
+    providers = {"ollama": {"baseUrl": f"{server}/v1"}}
+    world.configure(providers=providers, model="ollama/m", tools=False)
+    notices = [notice for number in range(7) for notice in world.send(f"{number} " + "word " * 30).notices]
+    assert any("outgrew" in notice for notice in notices)
+    # Ollama counts what it keeps, so the count of a request that has grown shows that nothing was dropped.
+    for before, now in pairwise(world.sql("SELECT length, input_tokens FROM calls ORDER BY id")):
+        assert now[0] <= before[0] or now[1] - before[1] > 50
+    assert "context of 384 tokens" in world.send("word " * 400).notices[0]

@@ -2,44 +2,42 @@
 
 Dropping a turn at each request would change the start of every request, and lose the cache each time.
 So the oldest turns go in one large step, and the requests after it only grow again.
+
+Each function returns the place among a draft's ids where the request is to start. 0 cuts nothing.
 """
 
 from itertools import accumulate
 
-from clawmini.chats.assembly import Item, Setup
+from clawmini.chats.assembly import Draft, Item
 
 _FULL = 0.85  # of the context; the rest is for the reply
 _BYTES_A_TOKEN = 3.5
 _TOKENS_A_MESSAGE = 15  # its stamp and its role
 
 
-def _tokens(item: Item) -> float:
-    text = sum(len(part.text.encode(errors="replace")) for part in item.message.parts)
-    return text / _BYTES_A_TOKEN + _TOKENS_A_MESSAGE
+def _tokens(items: list[Item]) -> list[float]:
+    return [item.size / _BYTES_A_TOKEN + _TOKENS_A_MESSAGE for item in items]
 
 
-def to_fit(items: list[Item], setup: Setup, context_tokens: int | None) -> int:
-    """Says how many of the oldest items to leave out. The provider's last count corrects the estimate."""
-    if context_tokens is None:
-        return 0
-    sizes = list(map(_tokens, items))
-    fixed = len(setup.build([]).body) / _BYTES_A_TOKEN
-    scale = 1.0
-    for before, item in reversed(list(enumerate(items))):
-        if item.record["input_tokens"] and item.record["length"] == before:
-            scale = max(0.5, item.record["input_tokens"] / (fixed + sum(sizes[:before])))
+def fullness(draft: Draft, context_tokens: int) -> float:
+    """Estimates the share of their room that the messages take. The provider's last count corrects it."""
+    sizes, fixed, scale = _tokens(draft.items), draft.bare_size / _BYTES_A_TOKEN, 1.0
+    for before in reversed(range(len(sizes))):
+        if (item := draft.items[before]).input_tokens and item.length == before:
+            scale = max(0.5, item.input_tokens / (fixed + sum(sizes[:before])))
             break
-    room = _FULL * context_tokens / scale - fixed
-    return _leave_out(items, keep=room / 2) if sum(sizes) > room else 0
+    return sum(sizes) / max(1, _FULL * context_tokens / scale - fixed)
 
 
-def to_halve(items: list[Item]) -> int:
-    """Says how many items to leave out when the provider finds a request too long."""
-    return _leave_out(items, keep=sum(map(_tokens, items)) / 2)
+def to_fit(draft: Draft, context_tokens: int | None) -> int:
+    """Cuts a chat that has filled its room, so that it takes half of it."""
+    full = fullness(draft, context_tokens) if context_tokens else 0
+    return to_keep(draft, 1 / 2 / full) if full > 1 else 0
 
 
-def _leave_out(items: list[Item], keep: float) -> int:
-    """Counts the items up to the start of a turn, and never past that of the last one."""
-    from_here = list(accumulate(map(_tokens, reversed(items))))[::-1]
-    starts = [at for at, item in enumerate(items) if item.message.role == "user"]
-    return next((at for at in starts if from_here[at] <= keep), starts[-1] if starts else 0)
+def to_keep(draft: Draft, share: float) -> int:
+    """Cuts a chat to a share of its size, at the start of a turn and never past that of the last one."""
+    from_here = list(accumulate(reversed(_tokens(draft.items))))[::-1]
+    starts = [at for at, item in enumerate(draft.items) if item.role == "user"]
+    first = next((at for at in starts if from_here[at] <= share * from_here[0]), starts[-1] if starts else 0)
+    return draft.items[first].place if first else 0

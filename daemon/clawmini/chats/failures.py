@@ -12,38 +12,43 @@ LONGEST_DELAY = 120.0  # as in OpenAI's SDK: asked to wait longer, it gives up
 _LONGEST_BACKOFF = 8.0
 
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|exceeds the maximum number of tokens|maximum (prompt|input) length|input too long"
-    r"|input tokens exceed|while limit is|max_new_tokens` must be"
+    r"context[ _](length|size|window|limit)|(prompt|input)[ _](is[ _])?too[ _]long|too many (input )?tokens"
+    r"|exceeds the maximum number of tokens|maximum (allowed )?(prompt|input) length|input tokens exceed"
+    r"|while limit is|max_new_tokens` must be|reduce the length of the messages|exceeded model token limit"
+    r"|token count.{0,40} exceeds|max_prompt_tokens|exceeds max length|more than max tokens allowed"
+    r"|range of input length|model_length"
 )
-_NO_TOOLS = re.compile(
-    r"(not|n't) support (tool|function)|support tool use|tool.{0,40}(not supported|unsupported|requires --)"
-    r"|(unknown|unsupported|unrecognized) .{0,30}tools|function calling is not enabled"
-)
+_NEVER_FITS = re.compile(r"request too large|context_length_exceeded")  # unlike a 429 that waiting mends
 _SETUP = re.compile(
-    r"api.?key|credit balance|billing|quota|max_tokens|(unknown|unsupported) parameter"
+    r"api.?key|credit balance|billing|quota|usage limit|location is not supported|is not enabled"
     r"|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
-    r"|usage limit|location is not supported|is not enabled"
 )
 _POLICY = re.compile(r"invalid_prompt|content.(filter|policy)|flagged")
 
-Meaning = Literal["too long", "no tools", "must alternate", "passing", "refused", "final"]
+Meaning = Literal[
+    "too long",
+    "must alternate",
+    "passing",  # another try may work
+    "refused",  # for what the chat says
+    "final",  # for something that only the user can mend
+    "unknown",  # the request was rejected, in words that are not known here
+]
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
     """Classes an error. Status 200 means a stream that broke or held one, and None that nothing came."""
     words, hint = error.lower(), headers.get("x-should-retry")
-    if status == 413 or (status != 429 and _TOO_LONG.search(words)):
+    if status == 413 or (_NEVER_FITS if status == 429 else _TOO_LONG).search(words):
         return "too long"
-    if _NO_TOOLS.search(words):
-        return "no tools"
     if "must alternate" in words:  # the chat templates of Gemma and Mistral
         return "must alternate"
     if status in (200, 400, 403) and _POLICY.search(words):
         return "refused"
-    if hint == "true" or (hint != "false" and (status in (None, 200, 408, 409, 429) or (status or 0) >= 500)):
+    may_pass = status is None or status in (200, 408, 409, 429) or status >= 500
+    if hint == "true" or (may_pass and hint != "false"):
         return "passing"
-    return "refused" if status in (400, 422) and not _SETUP.search(words) else "final"
+    is_rejection = status and status >= 400 and status not in (401, 402, 404, 405, 407) and not may_pass
+    return "unknown" if is_rejection and not _SETUP.search(words) else "final"
 
 
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:

@@ -12,7 +12,8 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from clawmini.chats.assembly import Setup
+from clawmini.chats.assembly import Draft, Setup
+from clawmini.chats.quirks import Quirk
 from clawmini.chats.tools import Toolbox
 from clawmini.chats.turn import Backend, Outcome, Tell, Turn, add_message
 from clawmini.errors import ClawminiError
@@ -32,6 +33,8 @@ from clawmini.times import iso
 from clawmini.workspace import Workspace
 
 RETRY = "retry"  # the kind of a submission that stores nothing, and takes up the chat's unfinished turn
+_MOST_DRAFTS = 32
+_MOST_DRAFT_BYTES = 2**23  # of the requests of all but the latest
 
 
 @dataclass(eq=False)
@@ -83,7 +86,10 @@ class ChatService:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._turns: dict[Submission, asyncio.Task[Outcome | None]] = {}
         self._failures: dict[str, dict[int, str]] = {}
-        self._toolless: set[tuple[str, str]] = set()
+        self._drafts: dict[int, Draft] = {}  # of the chats that were last used, the latest last
+        # What errors have shown: of a model at a base URL, and of one chat with such a model.
+        self._quirks: dict[tuple[str, str], frozenset[Quirk]] = {}
+        self._plain: set[tuple[int, str, str]] = set()
 
     async def say(self, submission: Submission) -> Outcome | None:
         """Stores a message and gets its reply. Cancelling stops the call, but the message is kept."""
@@ -160,7 +166,9 @@ class ChatService:
         settings = self._settings.current()
         setup = Setup.of(settings, submission.model)
         key, model = key_for(self._workspace, setup.provider), (setup.provider.base_url, setup.model)
-        setup = setup._replace(tools=()) if model in self._toolless else setup
+        setup = setup.having(*self._quirks.get(model, ()))
+        if (chat_id, *model) in self._plain:
+            setup = setup.having(Quirk.PLAIN)
         toolbox = Toolbox(
             self._backend.store,
             submission.chat,
@@ -175,13 +183,25 @@ class ChatService:
             submission.notices += [text] * (kind == "notice")
             submission.tell(kind, text)
 
-        turn = submission.turn = Turn(
-            self._backend, chat_id, opening, setup, key, toolbox, tell, keeps_trying
-        )
-        outcome = await turn.run(settings.context_tokens)
-        if setup.tools and not turn.setup.tools:
-            self._toolless.add(model)
+        draft = self._drafts.pop(chat_id, None)
+        draft = draft if draft and draft.setup == setup else Draft(chat_id, setup)
+        turn = submission.turn = Turn(self._backend, draft, opening, key, toolbox, tell, keeps_trying)
+        try:
+            outcome = await turn.run(settings.context_tokens)
+        finally:
+            self._keep(turn.draft)
+        self._quirks[model] = turn.setup.quirks - {Quirk.PLAIN}
+        if Quirk.PLAIN in turn.setup.quirks:
+            self._plain.add((chat_id, *model))
+        else:
+            self._plain.discard((chat_id, *model))
         return outcome
+
+    def _keep(self, draft: Draft) -> None:
+        drafts = self._drafts
+        while len(drafts) >= _MOST_DRAFTS or sum(one.size for one in drafts.values()) > _MOST_DRAFT_BYTES:
+            del drafts[next(iter(drafts))]
+        drafts[draft.chat_id] = draft
 
     def _keeps_trying(self, submission: Submission, deadline: float) -> bool:
         """Tells whether a turn may go on retrying. It gives way to a person who waits for its chat."""

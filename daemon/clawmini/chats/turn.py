@@ -1,19 +1,21 @@
 """Runs one turn: the calls from a stored message to the model's last word on it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
-from clawmini.chats import assembly, context, failures
-from clawmini.chats.assembly import Item, Setup
+from clawmini.chats import context, failures, quirks
+from clawmini.chats.assembly import Draft, Item, Setup, ids_for
+from clawmini.chats.quirks import Quirk
 from clawmini.chats.tools import ROUNDS, Toolbox
 from clawmini.core import stamping
 from clawmini.core.core import Call, Core
+from clawmini.core.request import Request
 from clawmini.core.storing import Arrival
 from clawmini.errors import ClawminiError
-from clawmini.formats import DEFAULT
+from clawmini.formats import DEFAULT, ollama
 from clawmini.formats.base import Format
 from clawmini.formats.message import Message, Part
 from clawmini.formats.reply import OUT_OF_TOKENS, Reply, Response
@@ -96,29 +98,80 @@ class _StreamPrinter:
             self._tell("text", text)
 
 
+async def _ollama_context(client: ProviderClient, setup: Setup, key: str) -> int | None:
+    """Asks Ollama for a model's context size, which it decides as it loads the model."""
+    headers, answer = setup.wire.headers(key).items(), b""
+    with suppress(ConnectionFailure):  # the call itself will say what is wrong
+        for method, path, body in ollama.context_requests(setup.model):
+            outgoing = Outgoing(setup.provider, method, path, headers, body, READ_TIMEOUT)
+            with closing(await client.send(outgoing)) as incoming:
+                answer = await incoming.read_all()
+    return ollama.context_in(answer, setup.model)
+
+
+class _Fallback(NamedTuple):
+    """A request to try in place of one that was rejected for an unknown reason."""
+
+    setup: Setup
+    ids: list[int]
+    is_cut: bool
+    suspects: list[int]  # unanswered messages that it leaves out
+
+
+def _fallbacks(draft: Draft, opening_id: int) -> Iterator[_Fallback]:
+    """Lists what to try, each with and without tools. A message is the last thing to be left out.
+
+    So one is blamed only if a request failed with nothing before it, and then passes without it.
+    """
+    ids, now = draft.ids, draft.setup
+    waiting = _unanswered(draft, opening_id)
+    last = max([item.place for item in draft.items if item.role == "user"], default=0)
+    most = waiting[0].place if waiting else last
+    cuts = [0, *(min(most, context.to_keep(draft, share)) for share in (1 / 2, 1 / 8, 0))]
+    suspects = tuple(item.row.id for item in waiting)
+    ways = [*((cut, ()) for cut in cuts), (0, suspects[:1]), (0, suspects), (last, ())]
+    setups = (now._replace(quirks=now.quirks - {Quirk.PLAIN}), now.having(Quirk.PLAIN))
+    return (
+        _Fallback(setup, [one for one in ids[cut:] if one not in left_out], bool(cut), list(left_out))
+        for cut, left_out in dict.fromkeys(ways)
+        for setup in setups
+        if cut or left_out or setup != now
+    )
+
+
+def _unanswered(draft: Draft, opening_id: int) -> list[Item]:
+    """Returns the messages just before a turn that got no reply, oldest first."""
+    earlier = dropwhile(lambda item: item.row.id >= opening_id, reversed(draft.items))
+    return list(takewhile(lambda item: item.role == "user", earlier))[::-1]
+
+
 class Turn:
     def __init__(
         self,
         backend: Backend,
-        chat_id: int,
+        draft: Draft,
         opening: Row,
-        setup: Setup,
         key: str,
         toolbox: Toolbox,
         tell: Tell,
         keeps_trying: Callable[[], bool],
     ) -> None:
-        self.setup = setup  # loses its tools if the model cannot take them
+        self.draft = draft  # is replaced when an error shows that the model needs another setup
         self._store, self._core, self._client, self._clock = backend
-        self._chat_id, self._opening = chat_id, opening
+        self._chat_id, self._opening = draft.chat_id, opening
         self._key, self._toolbox, self._tell = key, toolbox, tell
-        self._items: list[Item] = []
-        self._cut_at: int | None = None  # the last message left out, until a reply shows that it helped
-        self._rounds = 0
+        # What the request leaves out. It is made known once a reply shows that this helped.
+        self._is_cut = False
+        self._suspects: list[int] = []
+        self._last_failure: failures.Meaning | None = None  # of the turn before
         self._printer: _StreamPrinter | None = None
         self._keeps_trying = keeps_trying  # beyond the usual number of retries
         self._row_ids = [opening.id]
         self._may_be_quiet = opening.kind == "job"  # while the model has said nothing and changed nothing
+
+    @property
+    def setup(self) -> Setup:
+        return self.draft.setup
 
     @property
     def streamed(self) -> str:
@@ -126,11 +179,22 @@ class Turn:
         return self._printer.shown if self._printer else ""
 
     async def run(self, context_tokens: int | None) -> Outcome:
-        for self._rounds in range(ROUNDS + 1):
-            stored = self._store.read(lambda db: assembly.read_items(db, self._chat_id))
-            self._items = assembly.sendable(stored, self.setup)
-            if not self._rounds:
-                self._leave_out(context.to_fit(self._items, self.setup, context_tokens))
+        before = self._store.read(lambda db: calls.last_in(db, self._chat_id))
+        if before and before["error"]:
+            self._last_failure = failures.meaning_of(before["status"], {}, before["error"])
+        loading = self._core.threads.load(before["id"]) if before else iter(())
+        while self._store.read(lambda _: next(loading, False)):
+            await asyncio.sleep(0)
+        drops_at = None  # the size beyond which the provider drops messages without a word
+        if Quirk.DROPS_OLD_MESSAGES in self.setup.quirks:
+            drops_at = await _ollama_context(self._client, self.setup, self._key)
+        size = min(filter(None, (context_tokens, drops_at)), default=None)
+        for round_number in range(ROUNDS + 1):
+            await self._use(self._store.read(self._ids))
+            if not round_number or drops_at:  # elsewhere a cut within a turn would void its signed thinking
+                await self._cut(context.to_fit(self.draft, size))
+            if drops_at and context.fullness(self.draft, drops_at) > 1:
+                self._tell("notice", f"this turn alone fills the model's context of {drops_at:,} tokens")
             reply = await self._get_reply()
             if not (self.setup.tools and reply.calls):
                 text = strip_stamp(reply.text, self.setup.style)
@@ -142,12 +206,34 @@ class Turn:
             await self._run_tools(reply.calls)
         raise ClawminiError(f"the model was still calling tools after {ROUNDS} rounds, so the turn was ended")
 
+    def _ids(self, db: Connection) -> list[int]:
+        return ids_for(db, self._chat_id, self.setup, lambda call_id: self._core.threads.of(call_id).ids)
+
+    async def _use(self, ids: list[int], setup: Setup | None = None) -> None:
+        """Makes these the messages of the next request."""
+        if setup and setup != self.setup:
+            self.draft = Draft(self._chat_id, setup)
+        self.draft.hold(ids)
+        while self._store.read(self.draft.read_more):
+            await asyncio.sleep(0)  # lets other requests go on
+
+    async def _cut(self, start: int) -> bool:
+        if start:
+            self._is_cut = True
+            await self._use(self.draft.ids[start:])
+        return bool(start)
+
     async def _get_reply(self) -> Message:
         """Calls the model until it answers, mending what a failure shows to be wrong."""
-        retries = 0
+        retries, was_cut = 0, self._is_cut
+        fallbacks: Iterator[_Fallback] | None = None
         while True:
             response, reply, shown = await self._call()
             if not response.error:
+                if fallbacks and Quirk.PLAIN in self.setup.quirks:
+                    self._tell(
+                        "notice", f"{self.setup.model} takes this chat only without tools and thinking"
+                    )
                 if response.reply.stop in OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
                     reply = Message.saying("assistant", reply.text)  # a call may lack its end
@@ -155,31 +241,46 @@ class Turn:
                     raise await self._refused(f"{self.setup.provider.name} declined to answer")
                 return reply
             error = self._describe(response)
-            meaning = failures.meaning_of(response.status, response.headers, response.error)
-            delay = failures.delay(retries, response.headers, self._clock())
-            may_retry = retries < failures.RETRIES or self._keeps_trying()
             if shown:
                 raise ClawminiError(f"{error}; what came is kept", 502)
-            if meaning == "too long" and self._leave_out(context.to_halve(self._items)):
+            meaning = failures.meaning_of(response.status, response.headers, response.error)
+            if await self._mend(meaning, response.error):
                 continue
-            if meaning == "must alternate" and await self._leave_out_unanswered():
-                continue
-            if meaning == "no tools" and self.setup.tools:
-                self.setup = self.setup._replace(tools=())
-                self._items = assembly.sendable(self._items, self.setup)
-                self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
-            elif meaning == "passing" and may_retry and delay <= failures.LONGEST_DELAY:
+            delay = failures.delay(retries, response.headers, self._clock())
+            may_retry = retries < failures.RETRIES or self._keeps_trying()
+            if meaning == "passing" and may_retry and delay <= failures.LONGEST_DELAY:
                 await asyncio.sleep(delay)
                 retries += 1
-            elif meaning in ("too long", "refused"):
+                continue
+            # One rejection may be a fluke. After two turns of them, the chat would never go on as it is.
+            if meaning == self._last_failure == "unknown":
+                fallbacks = fallbacks or _fallbacks(self.draft, self._opening.id)
+                if fallback := next(fallbacks, None):
+                    self._is_cut, self._suspects = was_cut or fallback.is_cut, fallback.suspects
+                    await self._use(fallback.ids, fallback.setup)
+                    continue
+            if meaning in ("too long", "refused"):
                 raise await self._refused(error)
-            else:
-                raise ClawminiError(error, 502)
+            raise ClawminiError(error, 502)
+
+    async def _mend(self, meaning: failures.Meaning, error: str) -> bool:
+        """Changes the request as an error asks, if that can be done."""
+        if quirk := quirks.shown_by(error, self.setup.quirks, self.setup.fields(self._chat_id)):
+            if quirk is Quirk.NO_TOOLS:
+                self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
+            await self._use(self.draft.ids, self.setup.having(quirk))
+            return True
+        if meaning == "too long":
+            return await self._cut(context.to_keep(self.draft, 1 / 2))
+        return meaning == "must alternate" and await self._leave_out_unanswered()
 
     async def _call(self) -> tuple[Response, Message, bool]:
         """Makes one call. Returns its response, its reply, and whether any of that was shown."""
         wire, provider = self.setup.wire, self.setup.provider
-        call, reply = await self._store.write(self._prepare), wire.reply()
+        steps = self.draft.write()
+        while not (request := next(steps)):
+            await asyncio.sleep(0)
+        call, reply = await self._store.write(lambda db: self._prepare(db, request)), wire.reply()
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
         outgoing = Outgoing(
             provider, "POST", wire.path, headers.items(), call.body, READ_TIMEOUT, streams=True
@@ -201,24 +302,25 @@ class Turn:
             printer.flush()
         return response, message, bool(printer.shown)
 
-    def _prepare(self, db: Connection) -> Call:
-        if not self._items or not messages.text_of(db, self._items[-1].row.id):
+    def _prepare(self, db: Connection, request: Request) -> Call:
+        if not request.rows or not messages.text_of(db, request.rows[-1].id):
             raise ClawminiError("the chat was deleted")
-        request = assembly.assemble(self._items, self.setup)
-        request.chat_id = self._chat_id
         return self._core.prepare(request, self.setup.provider.name, Arrival(self._now(), self.setup.style))
 
     def _record(self, db: Connection, call: Call, response: Response) -> Message:
         """Stores the reply together with its marks, so that no reader sees it without them."""
         self._printer = None
         for row, reply in self._core.record(call, response, self._now()):
-            if self._cut_at:
-                messages.mark(db, [self._cut_at], "cut")
-                notice = (
-                    "the chat outgrew the model's context; its oldest turns stay stored, but are not sent"
+            if self._is_cut:
+                self._tell(
+                    "notice", "the chat outgrew this model's context, so it no longer gets the oldest turns"
                 )
-                self._tell("notice", notice)
-                self._cut_at = None
+            if self._suspects:
+                messages.mark(db, self._suspects, "refused")
+                self._tell(
+                    "notice", "the provider rejects what it left unanswered, so that is no longer sent"
+                )
+            self._is_cut, self._suspects = False, []
             self._row_ids.append(row.id)
             if response.outcome == "ok" and self._is_quiet(reply):
                 messages.mark(db, self._row_ids, "quiet")
@@ -250,17 +352,11 @@ class Turn:
     def _now(self) -> Moment:
         return Moment.of(self._clock(), self._toolbox.zone)
 
-    def _leave_out(self, count: int) -> bool:
-        if count:
-            self._cut_at, self._items = self._items[count - 1].row.id, self._items[count:]
-        return bool(count)
-
     async def _leave_out_unanswered(self) -> bool:
-        pairs = pairwise(self._items)
-        ids = {item.row.id for item, then in pairs if item.message.role == then.message.role == "user"}
+        ids = {item.row.id for item, then in pairwise(self.draft.items) if item.role == then.role == "user"}
         if ids:
             await self._store.write(lambda db: messages.mark(db, ids, "unanswered"))
-            self._items = [item for item in self._items if item.row.id not in ids]
+            await self._use([one for one in self.draft.ids if one not in ids])
             self._tell("notice", "this model takes one message a turn, so unanswered ones are left out")
         return bool(ids)
 
@@ -274,18 +370,13 @@ class Turn:
 
     async def _refused(self, error: str) -> ClawminiError:
         """Takes the turn out of later requests, or every one of them would be refused too."""
+        # Refused twice running, the cause may be an earlier message that never got an answer.
+        earlier = _unanswered(self.draft, self._opening.id) if self._last_failure == "refused" else []
+        first = (earlier[0].row if earlier else self._opening).id
 
         def mark(db: Connection) -> None:
-            stored = assembly.read_items(db, self._chat_id)
-            first = self._opening.id
-            before = calls.last_before(db, self._chat_id, first)
-            # Refused twice running, the cause may be an earlier message that never got an answer.
-            if before and before["status"] in (400, 413, 422):
-                answered = [
-                    item.row.id for item in stored if item.row.id < first and item.message.role != "user"
-                ]
-                first = max(answered, default=0) + 1
-            messages.mark(db, [item.row.id for item in stored if item.row.id >= first], "refused")
+            records = messages.with_calls(db, messages.in_context(db, self._chat_id, [first]))
+            messages.mark(db, [record["id"] for record in records], "refused")
 
         await self._store.write(mark)
         return ClawminiError(f"{error}; the message stays stored, but is left out of later requests", 502)

@@ -27,6 +27,9 @@ class Splice(Struct):
     styles: list[str] = []
     undated: bool = False
     edits: list[Edit] = []
+    # Only of our own requests, where nearly every other message has a stamp:
+    stamped: bytes = b""
+    growth: int = 0  # bytes that the edits added
 
 
 class Columns(Struct, frozen=True):
@@ -71,8 +74,8 @@ class PrefixCache:
     All that it holds follows from a request's bytes alone, so turning it off changes no result.
     """
 
-    def __init__(self, *, enabled: bool = True) -> None:
-        self.enabled = enabled
+    def __init__(self, *, enabled: bool = True, most: int = _MOST_PREFIXES) -> None:
+        self.enabled, self._most = enabled, most
         self._prefixes: deque[Prefix] = deque()
         self._messages = 0
         self._entries: dict[tuple[Format, ClientProfile], dict[int, Entry]] = {}
@@ -125,6 +128,6 @@ class PrefixCache:
             )
         )
         self._messages += count
-        while len(self._prefixes) > _MOST_PREFIXES or self._messages > max(count, _MOST_MESSAGES):
+        while len(self._prefixes) > self._most or self._messages > max(count, _MOST_MESSAGES):
             self._messages -= len(self._prefixes.pop().spans)
         return splice

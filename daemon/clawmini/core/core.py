@@ -51,11 +51,11 @@ class Call(Struct):
 class Core:
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self._threads = Threads(db)
+        self.threads = Threads(db)
 
     def forget(self) -> None:
         """Drops what is cached of the database, after a transaction was taken back."""
-        self._threads.forget()
+        self.threads.forget()
 
     def prepare(self, request: Request, provider: str, arrival: Arrival) -> Call:
         """Stores what is new in a request, stamps it, and records the call before it leaves."""
@@ -70,13 +70,13 @@ class Core:
         identity = xxh3_64_digest(
             b"".join([*setup, fingerprints, digest(request.session, request.options.previous_response)])
         )
-        place = placing.place(db, self._threads, request, arrival.moment.instant, identity, links)
+        place = placing.place(db, self.threads, request, arrival.moment.instant, identity, links)
         call_id, held = next_id(db, "calls"), place.held
         rows = Storer(db, request, arrival, place, call_id).fill()
         body, undated = stamping.splice(request, rows, arrival.style, dated=bool(held and held["undated"]))
 
         base = place.found.call_id if place.found.chat_id == place.chat_id else None
-        base, layout, versions = self._threads.encode(call_id, rows, base, request.json)
+        base, layout, versions = self.threads.encode(call_id, rows, base, request.json)
         last = last_said(rows, len(rows)) or place.parent
         start = calls.Start(
             id=call_id,
@@ -132,7 +132,7 @@ class Core:
                 parent_id=None if call.is_side else call.last_id, key=key, chain=chain,
                 style=call.style, undated=call.undated, partial=is_partial,
             )  # fmt: skip
-            self._threads.note_reply(call.id, row)
+            self.threads.note_reply(call.id, row)
             stored.append((row, reply))
         calls.end(self._db, call.id, response, stored[0][0].id if stored else None)
         return stored
@@ -149,7 +149,7 @@ class Core:
         """Says why a request's messages do not start with those of the call before it, if they do not."""
         if xxh3_64_digest(fingerprints[: previous["length"] * 8]) == previous["messages_digest"]:
             return None
-        sent, after = self._threads.of(previous["id"]).rows, [row.id for row in rows]
+        sent, after = self.threads.of(previous["id"]).rows, [row.id for row in rows]
         before = [row.id for row in sent[len(sent) - previous["length"] :]]
         has_summary = any(row.is_background and row.id > (previous["last_id"] or 0) for row in rows)
         if has_summary and len(after) < len(before) and calls.side_since(self._db, previous):

@@ -12,6 +12,7 @@ from clawmini.core.pairing import is_wrapped
 from clawmini.core.request import Request
 from clawmini.history import calls, chats, messages
 from clawmini.history.database import Connection, Record, storable
+from clawmini.history.layouts import shared_start
 from clawmini.history.messages import RESULT, Row, last_said
 from clawmini.history.threads import Threads
 from clawmini.times import iso
@@ -98,11 +99,21 @@ def _continues_a_reply(db: Connection, request: Request, text: str) -> bool:
 
 
 def _place_own(db: Connection, threads: Threads, request: Request, chat_id: int) -> Place:
-    previous = calls.last_in(db, chat_id)
-    sent = {row.id: row for row in threads.of(previous["id"]).rows} if previous else {}
-    rows: list[Row | None] = [None] * request.prompt_length
-    rows += [sent.get(row.id, row) for row in request.rows]
-    return Place(chat_id, Alignment(rows, chat_id, previous["id"] if previous else None), len(rows))
+    """Places a request of our own. Its rows are known, and keep the versions that the last call held."""
+    previous, start = calls.last_in(db, chat_id), request.prompt_length
+    rows: list[Row | None] = [None] * start
+    if previous is None:
+        return Place(chat_id, Alignment([*rows, *request.rows], chat_id), len(request.entries))
+    thread = threads.of(previous["id"])
+    head = len(thread.rows) - previous["length"]
+    same = min(
+        shared_start([row.id for row in request.rows], thread.ids[head:]),
+        shared_start(request.columns.digests[start - len(request.wrappers) :], thread.digests[head:]),
+    )
+    sent = {row.id: row for row in thread.rows[head + same :]}
+    rows += thread.rows[head : head + same]
+    rows += [sent.get(row.id, row) for row in request.rows[same:]]
+    return Place(chat_id, Alignment(rows, chat_id, previous["id"], range(start, start + same)), len(rows))
 
 
 def _held_by_provider(db: Connection, request: Request, session_chat: int | None) -> Record | None:

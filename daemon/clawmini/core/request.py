@@ -1,7 +1,7 @@
 """Parses a request into entries, and notes where each lies in its bytes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -100,20 +100,33 @@ def parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[
         raise UnknownShapeError from None
 
 
-def build(cache: PrefixCache, wire: WritableFormat, fields: Json, messages: Sequence[Message]) -> Request:
-    """Writes a request of our own, with one entry for each message."""
-    if wire.system_fields and messages and messages[0].role == "system":
-        fields, messages = fields | {wire.system_fields[0]: messages[0].text}, messages[1:]
+def build(
+    cache: PrefixCache, wire: WritableFormat, fields: Json, prompt: str | None, messages: list[bytes]
+) -> Iterator[Request | None]:
+    """Puts a request of our own together from its messages' JSON, and yields it as `parse` does."""
+    if prompt and wire.system_fields:
+        fields = fields | {wire.system_fields[0]: prompt}
+    elif prompt:
+        messages = [spans.dumps(wire.write(Message.saying("system", prompt)))[1:-1], *messages]
     head = spans.dumps(fields | {wire.messages_field: []})
-    items = [spans.dumps(wire.write(message))[1:-1] for message in messages]
-    places, at = [], len(head) - len(b"]}")
-    for item in items:
-        places.append((at, at + len(item)))
-        at += len(item) + len(b",")
-    body = b"%b%b]}" % (head.removesuffix(b"]}"), b",".join(items))
+    pieces = list(messages) or [b""]  # so that a long body is copied only once
+    pieces[0] = head.removesuffix(b"]}") + pieces[0]
+    pieces[-1] += b"]}"
+    body = b",".join(pieces)
     request = Request(wire, body, Options(fields["model"], streams=True), _OURS)
-    _assemble(cache, request, spans.fields(head, (0, len(head))), places, _read(cache, request, places))
-    return request
+    seen = request.seen = cache.take(wire, body)
+    places, at = [], seen.extent[1] or len(head) - len(b"]}")
+    for message in messages[len(seen.spans) :]:
+        places.append((at, at + len(message)))
+        at += len(message) + len(b",")
+    entries = []
+    for start in range(0, len(places), 100):
+        entries += _read(cache, request, places[start : start + 100])
+        yield None
+    entries, places = seen.entries + entries, seen.spans + places
+    _assemble(cache, request, spans.fields(head, (0, len(head))), places, entries)
+    request.splice = cache.keep(wire, _OURS, body, places, entries, request.columns)
+    yield request
 
 
 def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[str, str]) -> Request:

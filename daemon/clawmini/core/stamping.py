@@ -1,7 +1,7 @@
 """Decides stamps, and splices them into a request's bytes. Nothing else puts a stamp on a message."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from clawmini.core.entry import Entry
@@ -17,6 +17,7 @@ from clawmini.stamps.style import OFF, style_named
 from clawmini.times import WEEKDAYS
 
 _TAG = "<system-reminder>"
+_STEP = 100  # messages, which take under a millisecond to stamp
 
 
 def decide(
@@ -39,8 +40,20 @@ def is_due(moment: Moment, previous: Moment | None, interval: float | None) -> b
 
 def preview(request: Request, style: str) -> bytes:
     """Returns a request of our own as `prepare` would stamp it. Nothing is stored."""
-    unstored = [Row(0, "prompt", "system")] * request.prompt_length
-    return splice(request, [*unstored, *request.rows], style)[0]
+    return splice(request, _own_rows(request), style)[0]
+
+
+def look_ahead(request: Request, style: str) -> Iterator[None]:
+    """Finds the places of an own request's stamps with pauses, so that `splice` finds them remembered."""
+    steps = range(len(request.wrappers) + len(request.seen.spans) + _STEP, len(request.entries), _STEP)
+    rows, styles = (_own_rows(request), [style] * steps.stop) if steps else ([], [])
+    for end in steps:
+        _edits(request, rows, styles, style_named(style).shows_date, range(end - _STEP, end))
+        yield
+
+
+def _own_rows(request: Request) -> list[Row]:
+    return [*[Row(0, "prompt", "system")] * request.prompt_length, *request.rows]
 
 
 def splice(request: Request, rows: list[Row], style: str, *, dated: bool = False) -> tuple[bytes, bool]:
@@ -61,11 +74,24 @@ def splice(request: Request, rows: list[Row], style: str, *, dated: bool = False
     done = min(shared_start(now.rows, before.rows), shared_start(now.styles, before.styles))
     done = min(done, len(request.seen.spans)) if undated == before.undated else 0
     now.edits = before.edits[: bisect_left(before.edits, request.spans[head + done])] if done else []
+    kept = len(now.edits)
     now.edits += _edits(request, rows, styles, undated, range(head + done, len(rows)))
+    if request.chat_id:
+        return _after_stamped_start(request, request.spans[head + done][0] if done else 0, kept), undated
     edits = now.edits
     if in_prompt := _edits(request, rows, styles, undated, range(head)):
         edits = sorted(edits + in_prompt)  # the system prompt can come after the messages
     return spans.edited(request.body, edits), undated
+
+
+def _after_stamped_start(request: Request, at: int, kept: int) -> bytes:
+    """Applies an own request's edits. The first `kept` lie before `at`, and the last request has them."""
+    before, now = request.seen.splice, request.splice
+    end = at + before.growth - sum(len(text) - (b - a) for a, b, text in before.edits[kept:])
+    rest = spans.edited(request.body[at:], [(a - at, b - at, text) for a, b, text in now.edits[kept:]])
+    now.stamped = b"".join((memoryview(before.stamped)[:end], rest))
+    now.growth = len(now.stamped) - len(request.body)
+    return now.stamped
 
 
 def _edits(request: Request, rows: list[Row], styles: list[str], undated: bool, indexes: range) -> list[Edit]:

@@ -23,7 +23,7 @@ from clawmini.formats.message import (
 )
 from clawmini.formats.reply import Reply, Usage
 
-MAX_TOKENS = 8192  # the API requires a limit
+MAX_TOKENS = 32_000  # the API requires a limit, and counts thinking against it
 _STAND_ALONE = ("search_result", "tool_reference")  # the API refuses a result that has text beside these
 _ERROR_TYPES = {
     401: "authentication_error",

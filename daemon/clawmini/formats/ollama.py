@@ -70,6 +70,20 @@ class Ollama(Format):
         return {"error": message}
 
 
+def context_requests(model: str) -> list[tuple[str, str, bytes]]:
+    """Returns the requests that load a model as a chat would, and then list the loaded ones."""
+    return [("POST", "/api/generate", spans.dumps({"model": model})), ("GET", "/api/ps", b"")]
+
+
+def context_in(listing: bytes, model: str) -> int | None:
+    """Finds a model's context size in the list of the loaded ones."""
+    name = model.lower().removeprefix("library/").removesuffix(":latest")
+    for loaded in as_dicts(object_in(listing).get("models")):
+        if as_str(loaded.get("name")).lower().removesuffix(":latest") == name:
+            return as_count(loaded.get("context_length"))
+    return None
+
+
 class _Reply(Reply):
     def __init__(self) -> None:
         super().__init__()

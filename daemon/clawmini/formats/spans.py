@@ -99,7 +99,7 @@ def advance(data: bytes, at: int, characters: int) -> int:
 
 def edited(data: bytes, edits: list[Edit]) -> bytes:
     """Applies edits, which are in order."""
-    view, done = memoryview(data), 0
+    view, done = data if len(data) < 4096 * len(edits) else memoryview(data), 0  # small copies beat views
     pieces: list[bytes | memoryview] = []
     for start, end, replacement in edits:
         pieces += view[done:start], replacement

@@ -100,7 +100,7 @@ def is_unfinished(db: Connection, call_id: int) -> bool:
 def _newest(db: Connection, condition: str, *values: object) -> Record | None:
     query = f"""
         SELECT id, chat_id, provider, model, api, style, undated, side, outcome, status, last_id, reply_id,
-            length, system_digest, tools_digest, messages_digest, versions IS NOT NULL AS is_exact
+            error, length, system_digest, tools_digest, messages_digest, versions IS NOT NULL AS is_exact
         FROM visible_calls AS calls WHERE {condition} ORDER BY id DESC LIMIT 1
     """
     found: Record | None = db.execute(query, values).fetchone()
@@ -128,8 +128,9 @@ def side_since(db: Connection, call: Record) -> Record | None:
     return _newest(db, condition, call["id"], call["chat_id"])
 
 
-def last_before(db: Connection, chat_id: int, message_id: int) -> Record | None:
-    return _newest(db, "chat_id = ? AND last_id < ?", chat_id, message_id)
+def last_replied_by(db: Connection, chat_id: int, provider: str, model: str) -> Record | None:
+    condition = "chat_id = ? AND provider = ? AND model = ? AND reply_id IS NOT NULL"
+    return _newest(db, condition, chat_id, provider, storable(model))
 
 
 def last_answered(db: Connection, chat_id: int) -> Record | None:

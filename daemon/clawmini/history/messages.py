@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from clawmini.formats import FORMATS
 from clawmini.formats.message import Message
-from clawmini.formats.spans import Span
+from clawmini.formats.spans import Span, loads
 from clawmini.history.chats import merged_order
 from clawmini.history.database import (
     BACKGROUND,
@@ -192,28 +192,43 @@ def with_key(db: Connection, key: bytes) -> Row | None:
     return row_of(found) if found else None
 
 
-def in_context(db: Connection, chat_id: int) -> list[Record]:
-    """Returns an own chat's messages since its last cut, less the marked ones, with each reply's call."""
+def in_context(db: Connection, chat_id: int, starts: list[int]) -> list[int]:
+    """Returns the ids of an own chat's rows in order, less the marked ones.
+
+    They begin at the first of `starts` that the chat has, or after its last `cut` mark if that is later.
+    """
+    cuts = """
+        SELECT message_id FROM marks CROSS JOIN visible_messages ON id = message_id
+        WHERE mark = 'cut' AND chat_id = ? AND message_id >= ?
+    """
+    unmarked = """
+        SELECT json_group_array(id) FROM (
+            SELECT id FROM visible_messages WHERE chat_id = ?1 AND id >= ?2
+            EXCEPT SELECT message_id FROM marks WHERE mark != 'cut' AND message_id >= ?2 ORDER BY 1
+        )
+    """
+    if order := merged_order(db, chat_id):
+        places = {row_id: place for place, row_id in enumerate(order)}
+        start = next((places[row_id] for row_id in starts if row_id in places), 0)
+        start = max([start, *(places.get(cut, -1) + 1 for (cut,) in db.execute(cuts, (chat_id, 0)))])
+        kept = set(loads(db.execute(unmarked, (chat_id, 0)).fetchone()[0]))
+        return [row_id for row_id in order[start:] if row_id in kept]
+    first = starts[0] if starts else 0
+    first = max([first, *(cut + 1 for (cut,) in db.execute(cuts, (chat_id, first)))])
+    return sorted(loads(db.execute(unmarked, (chat_id, first)).fetchone()[0]))
+
+
+def with_calls(db: Connection, ids: list[int]) -> list[Record]:
+    """Returns those of these messages that are meant for a model, in that order, with each reply's call."""
     query = f"""
         SELECT m.*, provider, model, system_digest, tools_digest, length, input_tokens
         FROM (
-            SELECT {_ROW}, content, api, partial, call_id FROM visible_messages AS m
-            WHERE chat_id = :chat AND id > :cut AND (role != 'system' OR display_role = 'user')
-                AND {_UNMARKED}
-        ) AS m LEFT JOIN calls ON calls.id = call_id ORDER BY m.id
+            SELECT {_ROW}, content, api, partial, call_id FROM messages
+            WHERE id IN (SELECT value FROM json_each(?)) AND (role != 'system' OR display_role = 'user')
+        ) AS m LEFT JOIN calls ON calls.id = call_id
     """
-    last_cut = """
-        SELECT id FROM visible_messages AS m WHERE chat_id = ?
-        AND EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'cut') ORDER BY id DESC LIMIT 1
-    """
-    if order := merged_order(db, chat_id):
-        cuts = {row[0] for row in db.execute("SELECT message_id FROM marks WHERE mark = 'cut'")}
-        order = order[max((at + 1 for at, row_id in enumerate(order) if row_id in cuts), default=0) :]
-        found = db.execute(query, {"chat": chat_id, "cut": min(order, default=2**62) - 1})
-        records = {record["id"]: record for record in found}
-        return [records[row_id] for row_id in order if row_id in records]
-    cut = db.execute(last_cut, (chat_id,)).fetchone()
-    return db.execute(query, {"chat": chat_id, "cut": cut[0] if cut else 0}).fetchall()
+    found = {record["id"]: record for record in db.execute(query, (json.dumps(ids),))}
+    return [found[row_id] for row_id in ids if row_id in found]
 
 
 def last_id(db: Connection, chat_id: int) -> int | None:

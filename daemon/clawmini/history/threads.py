@@ -7,7 +7,7 @@ message, and the calls that are based on that one take it over with their layout
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import compress, count
 from operator import is_not
 
@@ -27,6 +27,7 @@ else:
 
 _SHORTEST_CHAIN = 64
 _CACHED_ROWS = 200_000
+_STEP = 200  # rows, which take a millisecond to read
 
 
 class Version(Struct, frozen=True, array_like=True):
@@ -64,14 +65,23 @@ class Threads:
         self._weight = 0
 
     def of(self, call_id: int) -> Thread:
-        if thread := self._recent.get(call_id):
-            return thread
+        if call_id not in self._recent:
+            all(self.load(call_id))
+        return self._recent[call_id]
+
+    def load(self, call_id: int) -> Iterator[bool]:
+        """Reads a thread into memory, unless it is there. It yields True wherever it can be paused."""
+        if call_id in self._recent:
+            return
         held, depth = _load(self._db, call_id)
-        rows = messages.rows(self._db, ids := [row_id for row_id, _ in held])
-        rows = [
-            _revised(row, version) if version else row for row, (_, version) in zip(rows, held, strict=True)
-        ]
-        return self._keep(Thread(call_id, rows, depth, ids, [row.digest for row in rows]), call_id)
+        ids, rows = [row_id for row_id, _ in held], []
+        for start in range(0, len(held), _STEP):
+            yield True
+            step = slice(start, start + _STEP)
+            found = zip(messages.rows(self._db, ids[step]), held[step], strict=True)
+            rows += [_revised(row, version) if version else row for row, (_, version) in found]
+        if call_id not in self._recent:  # it can have been read during a pause
+            self._keep(Thread(call_id, rows, depth, ids, [row.digest for row in rows]), call_id)
 
     def reply(self, call_id: int, reply_id: int) -> Row:
         replies = self.of(call_id).replies
@@ -105,12 +115,11 @@ class Threads:
         self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
         return base.call_id, layout, msgspec.msgpack.encode(versions)
 
-    def _keep(self, thread: Thread, call_id: int) -> Thread:
+    def _keep(self, thread: Thread, call_id: int) -> None:
         self._recent[call_id] = thread
         self._weight += len(thread.rows) + 100
-        while self._weight > _CACHED_ROWS:
+        while self._weight > _CACHED_ROWS and len(self._recent) > 1:
             self._weight -= len(self._recent.popitem(last=False)[1].rows) + 100
-        return thread
 
 
 def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | None, bytes]]:

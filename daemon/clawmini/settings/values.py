@@ -34,11 +34,6 @@ class Provider(NamedTuple):
     def key_variable(self) -> str:
         return self.usual_variable or f"CLAWMINI_{self.name.upper().replace('-', '_')}_API_KEY"
 
-    def options(self, model: str) -> dict[str, object]:
-        """Returns the extra fields for our own requests. Anthropic caches only when it is asked to."""
-        is_claude = self.name == "openrouter" and model.startswith("anthropic/")
-        return {"cache_control": {"type": "ephemeral"}} if is_claude else {}
-
     @property
     def host(self) -> str:
         return urlsplit(self.base_url).hostname or ""

@@ -48,6 +48,12 @@ class Incoming:
         body, self._body = self._body, b""
         return body
 
+    async def read_all(self) -> bytes:
+        chunks = []
+        while chunk := await self.read():
+            chunks.append(chunk)
+        return b"".join(chunks)
+
     def close(self) -> None:
         """Hangs up, if the response was not read to its end."""
 
