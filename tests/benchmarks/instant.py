@@ -1,16 +1,24 @@
-"""A provider that answers at once. Its reply names the request's last mark and counts its stamps."""
+"""A provider whose reply names the request's last mark and counts its stamps.
+
+It answers at once, unless the word after the mark tells it to think first.
+"""
 
 import asyncio
 import json
 import re
 import sys
+import time
 
 import uvloop
 
 from tests.support.replies import BY_PATH, say
 
 EVENTS = 200
+THINK = "think"
+THINKING_SECONDS = 0.02
 _BLANK = "@" * 24
+_WORDS = [f" w{number}" for number in range(EVENTS - 1)]
+REST = "".join(_WORDS)  # of a streamed reply
 
 
 def expected(mark, stamps):
@@ -18,7 +26,7 @@ def expected(mark, stamps):
 
 
 def _template(render, stream):
-    reply = say(_BLANK, *(f" w{number}" for number in range(EVENTS - 1) if stream), id="#" * 12)
+    reply = say(_BLANK, *_WORDS * stream, id="#" * 12)
     if not stream:
         body = json.dumps(render(reply, False)).encode()
         return b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
@@ -37,13 +45,20 @@ async def serve(reader, writer):
     try:
         while head := await reader.readuntil(b"\r\n\r\n"):
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
-            at = body.rfind(b"mark-")
+            received, at = time.perf_counter(), body.rfind(b"mark-")
             mark = body[at + 5 : at + 13]
-            ends = body[:300] + body[-300:]
-            stream = bool(re.search(rb'"stream": ?true', ends if len(body) > 100_000 else body))
+            thinks = body.startswith(THINK.encode(), at + 14)
+            stream = bool(re.search(rb'"stream": ?true', body if thinks else body[:300]))
             answer = TEMPLATES[head.split()[1].rpartition(b"/")[2], stream]
             answer = answer.replace(_BLANK.encode(), expected(mark.decode(), body.count(b" UTC] ")).encode())
             answer = answer.replace(b"#" * 12, mark.rjust(12, b"0"))
+            if thinks:  # such requests come one at a time
+                time.sleep(max(0, received + THINKING_SECONDS - time.perf_counter()))
+                if stream:  # the first word comes by itself
+                    first = answer.index(b"\n\n\r\n", answer.index(b" with ")) + 4
+                    writer.write(answer[:first])
+                    await asyncio.sleep(0.005)
+                    answer = answer[first:]
             if b"X-Hold" in head:  # half now, and half after that many seconds
                 writer.write(answer[: len(answer) // 2])
                 await asyncio.sleep(int(re.search(rb"X-Hold: (\d+)", head)[1]))

@@ -9,7 +9,7 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from tests.benchmarks.instant import expected
+from tests.benchmarks.instant import REST, THINK, expected
 from tests.support.client import PATHS
 
 KEY = f"sk-{os.urandom(24).hex()}"
@@ -29,6 +29,8 @@ class Target:
     base: str = "/v1"
     headers: dict = field(default_factory=dict)
     stamps: bool = False
+    model: str = "m"
+    streams: bool = True
 
 
 class Conversation:
@@ -44,10 +46,10 @@ class Conversation:
     def _json(role, content):
         return json.dumps({"role": role, "content": content}).encode()
 
-    def ask(self, text=None, attachment=None):
+    def ask(self, text=None, attachment=None, *, think=False):
         self.mark = f"{next(_marks):08}"
         self.turns += 1
-        text = text or f"{prose(self.characters)} mark-{self.mark}"
+        text = text or f"{prose(self.characters)} mark-{self.mark}" + f" {THINK}" * think
         kind = "input_text" if self.api == "openai-responses" else "text"
         self.messages.append(
             self._json("user", [attachment, {"type": kind, "text": text}] if attachment else text)
@@ -59,7 +61,7 @@ class Conversation:
 
     def request(self, target, stream=False, **headers):
         name = b"input" if self.api == "openai-responses" else b"messages"
-        options = b'"model": "m", "stream": true' if stream else b'"model": "m"'
+        options = b'"model": "%b"' % target.model.encode() + b', "stream": true' * stream
         body = b'{%b, "%b": [%b]%b}' % (options, name, b", ".join(self.messages), self.last_fields)
         headers |= {"Host": "127.0.0.1", "Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
         lines = [f"{name}: {value}" for name, value in (headers | self.headers | target.headers).items()]
@@ -73,8 +75,8 @@ class Conversation:
 class Agent(Conversation):
     """As a coding agent sends it: a long system prompt with a date, 30 kB of tools, and a session."""
 
-    def __init__(self):
-        super().__init__(characters=3000)
+    def __init__(self, characters=3000):
+        super().__init__(characters=characters)
         environment = "<env>\n  Today's date: Mon Mar 30 2026\n</env>"
         self.messages.append(self._json("system", f"{prose(15_000)}\n{environment}\n{prose(3000)}"))
         self.headers = {"User-Agent": "opencode/1", "x-session-id": os.urandom(8).hex()}
@@ -92,8 +94,11 @@ class Connection:
     async def to(cls, target):
         self = cls()
         self.target = target
-        self.reader, self.writer = await asyncio.open_connection("127.0.0.1", target.port, limit=2**26)
+        await self.open()
         return self
+
+    async def open(self):
+        self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.target.port, limit=2**26)
 
     async def call(self, conversation, stream=False, **headers):
         """Milliseconds until the last byte of a right answer."""
@@ -101,10 +106,12 @@ class Connection:
         started = time.perf_counter()
         self.writer.write(request)
         head = await self.reader.readuntil(b"\r\n\r\n")
+        body = await self.reader.readuntil(b" with ") if stream and b" 200 " in head[:15] else b""
+        self.first_word = (time.perf_counter() - started) * 1000
         if length := re.search(rb"(?i)content-length: *(\d+)", head):
-            body = await self.reader.readexactly(int(length[1]))
+            body += await self.reader.readexactly(int(length[1]) - len(body))
         else:
-            body = await self.reader.readuntil(b"\r\n0\r\n\r\n")
+            body += await self.reader.readuntil(b"\r\n0\r\n\r\n")
         took = (time.perf_counter() - started) * 1000
         if stream:
             body = _dechunked(body)
@@ -116,6 +123,12 @@ class Connection:
         took = await self.call(conversation.ask())
         conversation.answered(conversation.reply_from(self.target))
         return took
+
+    async def thoughtful_turn(self, conversation):
+        """Milliseconds until the first word from a provider that thinks."""
+        await self.call(conversation.ask(think=True), self.target.streams)
+        conversation.answered(conversation.reply_from(self.target) + REST * self.target.streams)
+        return self.first_word
 
     def close(self):
         self.writer.close()

@@ -1,6 +1,7 @@
-"""clawmini beside a direct connection, Portkey, LiteLLM and llm. Requests are interleaved."""
+"""clawmini beside a direct connection, TensorZero, Portkey, LiteLLM and llm. Requests are interleaved."""
 
 import asyncio
+import os
 import random
 import time
 from collections import defaultdict
@@ -9,15 +10,24 @@ from statistics import median
 
 from tests.benchmarks.load import Agent, Connection, Conversation
 
-GATEWAYS = ("clawmini", "Portkey", "LiteLLM", "bare")
+GATEWAYS = tuple(os.environ.get("GATEWAYS", "clawmini TensorZero Portkey LiteLLM").split())
 
 
-async def in_turn(talks, call):
+async def timed_turn(talks):
     """Milliseconds by target. Each makes one call, in a random order, so none is warmer than another."""
     return {
-        connection.target.name: await call(connection, conversation)
+        connection.target.name: await connection.thoughtful_turn(conversation)
         for connection, conversation in random.sample(talks, len(talks))
     }
+
+
+async def catch_up(talks, turns):
+    """Takes conversations so many turns further. The gateways that keep no state need not see those."""
+    for connection, conversation in talks * turns:
+        if connection.target.stamps:
+            await connection.turn(conversation)
+        else:
+            conversation.answered(conversation.ask().reply_from(connection.target))
 
 
 async def added_time(targets, rounds):
@@ -31,36 +41,50 @@ async def added_time(targets, rounds):
     return {name: value - direct for name, value in medians.items()}
 
 
-async def sixth_turns(connections, count=200, *, stream=False):
-    for _ in range(count):
+async def short_chats(connections):
+    for _ in range(20):
         talks = [(connection, Conversation()) for connection in connections]
-        for _ in range(5):
-            await in_turn(talks, Connection.turn)
-        yield await in_turn(talks, lambda connection, talk: connection.call(talk.ask(), stream))
+        for _ in range(8):
+            yield await timed_turn(talks)
 
 
 async def late_turns(connections):
-    """Around the 500th. The gateways that keep no state skip the earlier ones."""
-    talks = [(connection, Conversation()) for connection in connections]
-    for connection, conversation in talks * 465:
-        if connection.target.stamps:
-            await connection.turn(conversation)
-        else:
-            conversation.answered(conversation.ask().reply_from(connection.target))
+    await catch_up(talks := [(connection, Conversation()) for connection in connections], 465)
     for _ in range(65):
-        yield await in_turn(talks, Connection.turn)
+        yield await timed_turn(talks)
 
 
-async def agents_turns(connections):
+async def one_agent(connections):
     talks = [(connection, Agent()) for connection in connections]
-    for _ in range(100):
-        yield await in_turn(talks, Connection.turn)
+    for _ in range(90):
+        yield await timed_turn(talks)
+
+
+async def many_agents(count, connections):
+    agents = [[(connection, Agent(6000)) for connection in connections] for _ in range(count)]
+    for talks in agents:
+        await catch_up(talks, 150)
+    await asyncio.sleep(5)  # that took seconds, not hours, so the search index is behind
+    for connection in connections:  # Portkey has hung up by now
+        connection.close()
+        await connection.open()
+    for talks in agents * (60 // count):
+        yield await timed_turn(talks)
 
 
 async def unseen_turns(connections):
-    for _ in range(25):
-        talks = [(connection, Conversation(unseen=1000)) for connection in connections]
-        yield await in_turn(talks, Connection.turn)
+    for _ in range(35):
+        yield await timed_turn([(connection, Conversation(unseen=1000)) for connection in connections])
+
+
+ROUNDS = {
+    "A short chat": short_chats,
+    "One agent, 50 to 400 kB": one_agent,
+    "10 agents of 1 MB, in turn": partial(many_agents, 10),
+    "30 agents of 1 MB, in turn": partial(many_agents, 30),
+    "1,000 messages, next turn": late_turns,
+    "1,000 messages, all new": unseen_turns,
+}
 
 
 async def throughput(target, seconds):
@@ -112,16 +136,9 @@ async def measure(programs):
 
     for target in targets[1:]:  # Node compiles what is hot
         await throughput(target, 6)
-    yield "Added to 11 messages, ms", await added_time(targets, sixth_turns)
-    yield "Added to 1,000 messages (400 kB), ms", await added_time(targets, late_turns)
-    yield "Added to an agent's request (50 to 400 kB), ms", await added_time(targets, agents_turns)
-    yield "Added to 1,000 messages that are all new, ms", await added_time(targets, unseen_turns)
-    # Portkey's streams fail on Node 20.
-    streaming = [target for target in targets if target.name not in ("Portkey", "bare")]
-    yield (
-        "Added to a stream of 200 events, ms",
-        await added_time(streaming, partial(sixth_turns, count=65, stream=True)),
-    )
+    for label, rounds in ROUNDS.items():
+        yield f"{label}, ms added", await added_time(targets, rounds)
+    yield "Memory afterwards, MB", {name: programs.megabytes(name) for name in GATEWAYS}
 
     rates = [{target.name: await throughput(target, 3) for target in targets[1:]} for _ in range(3)]
     yield (
@@ -130,20 +147,16 @@ async def measure(programs):
     )
     for row in commands(programs):
         yield row
-    yield "Memory afterwards, MB", {name: programs.megabytes(name) for name in GATEWAYS}
 
 
 async def report(programs):
     columns = (*GATEWAYS, "llm")
-    print(f"| Measure | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    print(f"| Measure | {' | '.join(columns)} | clawmini ÷ the best |\n|---|{'---|' * len(columns)}---|")
     async for label, values in measure(programs):
-        ours = values["clawmini"]
+        cells = [_figure(values[name]) if name in values else "" for name in columns]
+        ours, best = values.pop("clawmini"), max if label.startswith("Requests") else min
+        print(f"| {label} | {' | '.join(cells)} | {ours / best(values.values()):.2f} |", flush=True)
 
-        def cell(name, values=values, ours=ours, label=label):
-            if name not in values:
-                return ""
-            times = ours / values[name] if label.startswith("Requests") else values[name] / ours
-            figure = f"{values[name]:,.0f}" if values[name] >= 100 else f"{values[name]:.3g}"
-            return figure + ("" if name in ("clawmini", "bare") else f" ({times:.1f}×)")
 
-        print(f"| {label} | {' | '.join(map(cell, columns))} |", flush=True)
+def _figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

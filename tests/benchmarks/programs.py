@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,13 +18,29 @@ from tests.support.world import ROOT
 PEERS = Path(os.environ.get("CLAWMINI_TESTS_PEERS", ROOT / ".cache" / "peers"))
 OURS = ROOT / ".cache" / "benchmarked"
 BASELINE = ROOT / ".cache" / "baseline"
-PORTS = {"direct": 9100, "clawmini": 9101, "Portkey": 9102, "LiteLLM": 9103, "bare": 9104}
+PORTS = {"direct": 9100, "clawmini": 9101, "Portkey": 9102, "LiteLLM": 9103}
 PROVIDER_URL = f"http://127.0.0.1:{PORTS['direct']}/v1"
+_TENSORZERO = f"""
+[gateway]
+observability.enabled = false
+disable_pseudonymous_usage_analytics = true
+[models.m]
+routing = ["p"]
+providers.p = {{ type = "openai", model_name = "m", api_base = "{PROVIDER_URL}", api_key_location = "none" }}
+"""
+_START_TENSORZERO = """
+import signal, sys, tensorzero
+gateway = tensorzero._start_http_gateway(config_file=sys.argv[1], clickhouse_url=None, postgres_url=None,
+    valkey_url=None, async_setup=False)
+print("serving at", gateway.base_url, flush=True)
+signal.pause()
+"""
 
 
 def install(*, peers):
     """clawmini is installed as a user would have it, compiled and outside the checkout."""
-    packages = {PEERS / "litellm": "litellm[proxy]", PEERS / "llm": "llm"} if peers else {}
+    names = ("litellm[proxy]", "llm", "tensorzero") if peers else ()
+    packages = {PEERS / name.partition("[")[0]: name for name in names}
     for folder, package in (packages | {OURS: ROOT}).items():
         if not folder.exists():
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -93,19 +110,13 @@ class Programs(ExitStack):
         return took
 
     def _recipe(self, name):
-        port = self.ports[name]
+        port = self.ports.get(name)
         if name == "direct":
             return [sys.executable, "-m", "tests.benchmarks.instant", str(port)], Target(name, port)
-        if name == "bare":
-            command = [
-                sys.executable,
-                "-m",
-                "tests.benchmarks.bare",
-                str(port),
-                PROVIDER_URL,
-                self.home / "bare.db",
-            ]
-            return command, Target(name, port)
+        if name == "TensorZero":
+            (path := self.home / "tensorzero.toml").write_text(_TENSORZERO)
+            command = [PEERS / "tensorzero/bin/python", "-c", _START_TENSORZERO, path]
+            return command, Target(name, 0, "/openai/v1", model="tensorzero::model_name::m")
         if name == "clawmini":
             token = self.workspace / "data/token"
             token.exists() or token.write_text(os.urandom(16).hex())
@@ -113,7 +124,7 @@ class Programs(ExitStack):
         if name == "Portkey":
             headers = {"x-portkey-provider": "openai", "x-portkey-custom-host": PROVIDER_URL}
             command = [PEERS / "node/node_modules/.bin/gateway", "--headless", f"--port={port}"]
-            return command, Target(name, port, headers=headers)
+            return command, Target(name, port, headers=headers, streams=False)  # they fail on Node 20
         model = {"model_name": "m", "litellm_params": {"model": "openai/m", "api_base": PROVIDER_URL}}
         config = {"model_list": [model], "litellm_settings": {"telemetry": False}}
         (path := self.home / "litellm.yaml").write_text(json.dumps(config))
@@ -135,6 +146,8 @@ class Programs(ExitStack):
         with open(self.home / f"{name}.log", "w") as log:
             self.running[name] = psutil.Popen(command, env=self.environment, stdout=log, stderr=log, cwd=ROOT)
         while True:
+            if told := re.search(r"serving at \S+:(\d+)", (self.home / f"{name}.log").read_text()):
+                target.port = int(told[1])  # TensorZero picks its own
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", target.port)) == 0:
                     break

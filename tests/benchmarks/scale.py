@@ -14,7 +14,6 @@ from statistics import median, quantiles
 import psutil
 
 from tests.benchmarks.load import Connection, Conversation, prose
-from tests.benchmarks.peers import sixth_turns
 from tests.support.world import APIS
 
 IMAGE = "data:image/png;base64,"
@@ -162,9 +161,8 @@ async def large_history(programs, count):
     busy = asyncio.to_thread(import_file, programs, path, found)
     found["99th percentile of small requests during the import, ms"] = await slowest_while(connection, busy)
     programs.run("clawmini", "send", "hi mark-00000001")
-    found["A request of 11 messages, ms"] = median(
-        [times["clawmini"] async for times in sixth_turns([connection], 50)]
-    )
+    talks = [Conversation() for _ in range(20)]
+    found["A short chat's turn, ms"] = median([await connection.turn(talk) for talk in talks * 8])
     for command in COMMANDS:
         found[f"`{command}`, ms"] = median(programs.run("clawmini", *command.split()) for _ in range(7))
 
