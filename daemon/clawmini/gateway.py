@@ -1,9 +1,12 @@
 """Relays a client's request to its provider. Only stamps are added; all else passes as it came."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 
 from clawmini import clients
+from clawmini.core.backlog import Backlog
 from clawmini.core.cache import PrefixCache
 from clawmini.core.core import Call, Core
 from clawmini.core.request import parse
@@ -22,6 +25,9 @@ from clawmini.upstream.client import Outgoing, ProviderClient
 from clawmini.upstream.exchange import ResponseSink, exchange, pass_through
 
 log = logging.getLogger(__name__)
+
+_HEAD_START_SECONDS = 0.002  # for sending a request, before its backlog is stored
+_STEP_SECONDS = 0.001
 
 
 class _PassesUnstamped(Exception):
@@ -51,13 +57,24 @@ class Gateway:
                     await self._count_unstamped(headers.get("User-Agent", ""), str(reason))
         if call is None:
             return await pass_through(self._client, outgoing, sink)
+        storing = call.backlog and asyncio.create_task(self._store_in_steps(call.backlog))
         async with exchange(self._client, outgoing, call.wire, call.wire.reply(), sink) as response:
             # A failure to fetch a reply says nothing of the call that is making it.
             if call.body or response.reply.ended:
                 moment = Moment.of(self._clock(), zone)
-                await self._store.write(lambda _: self._core.record(call, response, moment), certain=True)
+                try:
+                    if storing:
+                        await storing
+                finally:
+                    await self._store.write(lambda _: self._core.record(call, response, moment), certain=True)
                 await self._store.sync()
         return None
+
+    async def _store_in_steps(self, backlog: Backlog) -> None:
+        await asyncio.sleep(_HEAD_START_SECONDS)
+        with suppress(ClawminiError):  # `record` tries again, and says why it cannot
+            while await self._store.write(lambda _: backlog.store(_STEP_SECONDS)):
+                pass
 
     async def _prepare(
         self,
@@ -77,7 +94,9 @@ class Gateway:
             raise _PassesUnstamped("it is signed, so a stamp would have it refused")
         is_count = endpoint.purpose == "count"
         try:
-            request = parse(self.cache, endpoint, outgoing.body, headers)
+            steps = parse(self.cache, endpoint, outgoing.body, headers)
+            while not (request := next(steps)):
+                await asyncio.sleep(0)  # lets other requests go on
             if only and only != request.client:
                 raise _PassesUnstamped(f"it came from another program than {only}")
             arrival = Arrival(

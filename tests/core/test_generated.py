@@ -70,7 +70,7 @@ class Daemon:
         if self.forgetful:
             self.core = Core(self.db)
         endpoint, moment = endpoint_of("POST", f"/{PATHS[api]}"), Moment.of(self.now, ZONE)
-        request = parse(self.cache, endpoint, body, headers)
+        *_, request = parse(self.cache, endpoint, body, headers)
         call = self.core.prepare(request, "p", Arrival(moment, "@{at:%s} ", 300))
         response = Response(
             endpoint.wire.reply(), 200 if answer else 500, outcome="ok" if answer else "failed"

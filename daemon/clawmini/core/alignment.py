@@ -93,8 +93,9 @@ class Aligner(Struct):
         summaries = (at for at in range(self.end) if entries[at].summarises)
         for compaction in next(map(self._bringing, summaries), [])[:1]:  # it names the chat as a session does
             self.session_chat = self.session_chat or compaction.chat_id
-        known = (at for at in islice(self._said(), 1, None) if messages.has_key(self.db, entries[at].key))
-        earlier = list(islice(filter(None, map(self._bringing, known)), 2))
+        said = [at for at in reversed(range(last)) if entries[at].role != "system"]
+        known = messages.known_keys(self.db, [entries[at].key for at in said], MOST_CANDIDATES)
+        earlier = list(islice(filter(None, (self._bringing(said[at]) for at in known)), 2))
         if complete := pair([*chain(*earlier), *self._resembling(last)]):
             return complete
         # A pairing that breaks at once says little yet, so the rarest known message's calls go first.

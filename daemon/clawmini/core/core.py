@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from clawmini.core import placing, stamping
+from clawmini.core.backlog import Backlog
 from clawmini.core.entry import key_and_link
 from clawmini.core.request import Request
 from clawmini.core.storing import Arrival, Storer
@@ -46,6 +47,7 @@ class Call(Struct):
     body: bytes = b""
     links: bytes | None = b""  # of its messages; None in our own chats, whose replies no client sends back
     prefill: str = ""
+    backlog: Backlog | None = None  # the caller may store it in steps; `record` stores what is left
 
 
 class Core:
@@ -72,7 +74,8 @@ class Core:
         )
         place = placing.place(db, self.threads, request, arrival.moment.instant, identity, links)
         call_id, held = next_id(db, "calls"), place.held
-        rows = Storer(db, request, arrival, place, call_id).fill()
+        storer = Storer(db, request, arrival, place, call_id)
+        rows = storer.fill()
         body, undated = stamping.splice(request, rows, arrival.style, dated=bool(held and held["undated"]))
 
         base = place.found.call_id if place.found.chat_id == place.chat_id else None
@@ -106,13 +109,21 @@ class Core:
             )
         calls.start(db, start)
         chats.touch(db, start.chat_id, now)
+        backlog = (
+            Backlog(db, request, start.chat_id, call_id, now, rows, storer.late) if storer.late else None
+        )
+        self.threads.unfinished.pop(call_id, None)  # of a call that was taken back
+        if backlog:
+            self.threads.unfinished[call_id] = backlog.store
         return Call(
             start.id, start.chat_id, request.wire, start.last_id, start.style, undated, request.is_side,
-            body, links if request.client else None, prefill,
+            body, links if request.client else None, prefill, backlog,
         )  # fmt: skip
 
     def record(self, call: Call, response: Response, moment: Moment) -> list[tuple[Row, Message]]:
         """Stores a call's replies and its outcome, and returns the replies."""
+        if finish := self.threads.unfinished.pop(call.id, None):
+            finish()
         if not calls.is_unfinished(self._db, call.id):  # its chat was deleted, or it was fetched before
             return []
         has_text = response.outcome == "ok" or (response.reply.begun and response.outcome != "pending")

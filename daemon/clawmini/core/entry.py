@@ -45,6 +45,12 @@ class Entry(Struct, gc=False):
     def as_background(self) -> "Entry":
         return replace(self, role="system", key=self.fingerprint, link=b"", evidence=None)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is stored as one row, just as it is, when it comes as history."""
+        is_special = self.mark or self.date_line or self.summarises or (self.result and self.role == "user")
+        return self.role != "system" and not is_special
+
     def has_block(self, block: str) -> bool:
         return any(block == own for own, _ in self.blocks)
 

@@ -43,7 +43,13 @@ def place(
     held = _held_by_provider(db, request, session_chat)
     parent = messages.rows(db, [held["reply_id"] or held["last_id"]])[0] if held else None
     retried = calls.retried(db, identity, iso(now - RETRY_WINDOW), iso(now))
-    if retried and len(rows := threads.of(retried["id"]).rows) == count:
+    rows = threads.of(retried["id"]).rows if retried else []
+    # If a kill kept that call's backlog from being stored, all is stored anew.
+    if (
+        retried
+        and len(rows) == count
+        and (retried["outcome"] != "interrupted" or all(row.key for row in rows))
+    ):
         return Place(
             retried["chat_id"], Alignment(list(rows), retried["chat_id"], retried["id"]), count, held, parent
         )
@@ -128,7 +134,7 @@ def _first_new(db: Connection, request: Request) -> int:
     for index in reversed(range(first)):
         entry = request.entries[index]
         if entry.role == "user" and first == len(request.entries):
-            return first if entry.identified and messages.has_key(db, entry.key) else index
+            return first if entry.identified and messages.with_key(db, entry.key) else index
         if entry.role == "tool":
             first = index
         elif entry.role != "system":

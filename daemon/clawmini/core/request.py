@@ -1,7 +1,7 @@
 """Parses a request into entries, and notes where each lies in its bytes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -27,6 +27,7 @@ _SYSTEM_ROLE = re.compile(rb'"role"\s*+:\s*+"(?:system|developer)"')
 _SECRET = re.compile("auth|secret|headers|api_?key|token", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/@]++(?=@)|(?<=[^/]/)[^/?]{16,}|(?<=\?).+")  # user, long step, query
 _SCHEMAS = ("function", "functionDeclarations", "function_declarations", "parameters", "input_schema")
+_STEP = 100  # messages, which take under a millisecond to read
 _OURS = ClientProfile("", tags=(), context=(), date_lines=())
 
 
@@ -90,10 +91,15 @@ class Request(Struct):
         return xxh3_64_digest(b"".join(pieces))
 
 
-def parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[str, str]) -> Request:
-    """Parses a client's request. Raises UnknownShapeError if it is JSON, but no conversation that we know."""
+def parse(
+    cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[str, str]
+) -> Iterator[Request | None]:
+    """Parses a client's request, and yields it. Before that it yields None wherever it can be paused.
+
+    Raises UnknownShapeError if the body is JSON, but no conversation that we know.
+    """
     try:
-        return _parse(cache, endpoint, body, headers)
+        yield from _parse(cache, endpoint, body, headers)
     except UnicodeDecodeError:
         raise ClawminiError("the request is not in UTF-8") from None
     except ValueError:
@@ -119,17 +125,16 @@ def build(
     for message in messages[len(seen.spans) :]:
         places.append((at, at + len(message)))
         at += len(message) + len(b",")
-    entries = []
-    for start in range(0, len(places), 100):
-        entries += _read(cache, request, places[start : start + 100])
-        yield None
+    entries = yield from _read_in_steps(cache, request, places)
     entries, places = seen.entries + entries, seen.spans + places
     _assemble(cache, request, spans.fields(head, (0, len(head))), places, entries)
     request.splice = cache.keep(wire, _OURS, body, places, entries, request.columns)
     yield request
 
 
-def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[str, str]) -> Request:
+def _parse(
+    cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping[str, str]
+) -> Iterator[Request | None]:
     wire, agent = endpoint.wire, headers.get("User-Agent", "")
     prefix = cache.take(wire, body)
     fields, places = _scan(wire, body, prefix)
@@ -149,10 +154,10 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
         seen, places = [], prefix.spans + places
     else:
         request.seen = prefix
-    entries = _read(cache, request, places)
+    entries = yield from _read_in_steps(cache, request, places)
     if wire.spreads_replies:
         places = _join_replies(places, entries)
-        entries = _read(cache, request, places)
+        entries = yield from _read_in_steps(cache, request, places)
     entries, places = seen + entries, prefix.spans[: len(seen)] + places
     for index in range(max(1, len(seen)), len(entries)) if profile.synthetic else ():
         if entries[index - 1].mark == "synthetic" and entries[index].role == "assistant":
@@ -160,7 +165,7 @@ def _parse(cache: PrefixCache, endpoint: Endpoint, body: bytes, headers: Mapping
     _assemble(cache, request, fields, places, entries)
     request.splice = cache.keep(wire, profile, body, places, entries, request.columns)
     _read_headers(request, headers)
-    return request
+    yield request
 
 
 def _scan(wire: Format, body: bytes, prefix: Prefix) -> tuple[dict[str, Span], list[Span]]:
@@ -207,6 +212,17 @@ def _prompt_of(wire: Format, body: bytes, fields: dict[str, Span], places: list[
 
 def _start_of(body: bytes, span: Span | None, most: int) -> bytes:
     return body[span[0] : min(span[1], span[0] + most)] if span else b""
+
+
+def _read_in_steps(
+    cache: PrefixCache, request: Request, places: list[Span]
+) -> Generator[None, None, list[Entry]]:
+    entries: list[Entry] = []
+    for start in range(0, len(places), _STEP):
+        if len(places) > _STEP:
+            yield
+        entries += _read(cache, request, places[start : start + _STEP])
+    return entries
 
 
 def _read(

@@ -18,6 +18,8 @@ from clawmini.stamps.moment import Moment
 from clawmini.stamps.rules import tells_its_time
 from clawmini.stamps.style import style_named
 
+_MOST_AT_ONCE = 32  # unknown messages; of more, those that have no time are stored after the request has left
+
 
 class Arrival(Struct):
     """When a request came, and how it is to be stamped."""
@@ -34,6 +36,7 @@ class Storer(Struct):
     place: Place
     call_id: int
     rows: list[Row | None] = []
+    late: list[int] = []  # indexes of the messages that are left for the backlog
 
     def fill(self) -> list[Row]:
         """Returns a row for each entry."""
@@ -43,6 +46,7 @@ class Storer(Struct):
         todo = [*range(unchanged.start), *range(unchanged.stop, len(entries))]
         # What a provider hands back with its summary is stored already, and holds our stamps.
         summarised = max((at for at in todo if entries[at].summarises), default=0)
+        has_backlog = len(todo) > _MOST_AT_ONCE and sum(not rows[at] for at in todo) > _MOST_AT_ONCE
         for index in todo:
             entry = entries[index]
             if row := rows[index] or (entry.summarises and messages.with_key(self.db, entry.key)):
@@ -53,6 +57,8 @@ class Storer(Struct):
                 row = self._add_background(index)
             else:
                 row = self._add(index)
+                if has_backlog:
+                    self._put_off(index + 1, row)
             is_as_stored = not entry.date_line and row.digest == entry.digest and row.key == entry.key
             rows[index] = row if is_as_stored else self._as_sent(index, row, row.stamps, may_cut=True)
         self._stamp_last_context()
@@ -128,7 +134,7 @@ class Storer(Struct):
         lost = calls.answering(self.db, parent.id) if entry.signed and parent else None
         row = messages.add(
             self.db, self.place.chat_id, message, now,
-            api=request.wire.name, wire=request.json(index), kind=self._kind(message),
+            api=request.wire.name, wire=request.json(index), kind=self._kind(message.role),
             parent_id=parent.id if parent else None, call_id=self.call_id, moment=moment, stamp_on=stamp_on,
             key=entry.key, chain=found_by, style=lost["style"] if lost else None,
             undated=bool(lost and lost["undated"]),
@@ -137,6 +143,26 @@ class Storer(Struct):
             return row
         stamps = self._with_weekday(index, (*earlier, *row.stamps))
         return row if stamps == row.stamps else replace(row, revised=True, stamps=stamps)
+
+    def _put_off(self, start: int, parent: Row) -> None:
+        """Gives the plain history from `start` its ids, which follow that of the message just stored."""
+        entries, rows, row_id = self.request.entries, self.rows, parent.id
+        for index in range(start, self.place.first_new):
+            entry = entries[index]
+            if rows[index] or not entry.is_plain:
+                break
+            row_id, kind = row_id + 1, self._kind(entry.role)
+            rows[index] = Row(
+                row_id,
+                kind,
+                entry.role,
+                row_id - 1,
+                evidence=entry.evidence,
+                key=entry.key,
+                digest=entry.digest,
+            )
+        self.late += range(start, start + row_id - parent.id)
+        messages.reserve_ids(self.db, row_id - parent.id)
 
     def _add_leading(
         self, index: int, message: Message, parent: Row | None
@@ -169,7 +195,7 @@ class Storer(Struct):
         for piece, block in pieces:
             moment, stamp_on = stamping.decide(piece, now, self._last_stamp(index, stamps), None)
             parent = messages.add(
-                self.db, self.place.chat_id, piece, now.at, kind=self._kind(piece), call_id=self.call_id,
+                self.db, self.place.chat_id, piece, now.at, kind=self._kind(piece.role), call_id=self.call_id,
                 parent_id=parent.id if parent else None, moment=moment, stamp_on=stamp_on and block,
             )  # fmt: skip
             stamps += parent.stamps
@@ -211,8 +237,8 @@ class Storer(Struct):
             return stamps
         return (*stamps[:-1], replace(stamps[-1], tells_weekday=True))
 
-    def _kind(self, message: Message) -> str:
-        return "task" if self.request.parent_session and message.role == "user" else "message"
+    def _kind(self, role: str) -> str:
+        return "task" if self.request.parent_session and role == "user" else "message"
 
     def _row_before(self, index: int) -> Row | None:
         return last_said(self.rows, index) or self.place.parent

@@ -89,6 +89,7 @@ def add(
     message: Message,
     now: str,
     *,
+    row_id: int | None = None,
     api: str | None = None,
     wire: bytes | None = None,
     kind: str = "message",
@@ -110,13 +111,13 @@ def add(
         """
         INSERT INTO messages (
             created_at, timezone, utc_offset, abbreviation, elapsed,
-            uid, chat_id, parent_id, call_id, kind, role, display_role, stored_at, stamp_on,
+            id, uid, chat_id, parent_id, call_id, kind, role, display_role, stored_at, stamp_on,
             style, undated, partial, key, chain, evidence, attachments,
             api, tool_calls, content, wire
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT))
         """,
         (moment or (None,) * 5) + (
-            new_uid(), chat_id, parent_id, call_id, kind, role, display_role, now, stamp_on,
+            row_id, new_uid(), chat_id, parent_id, call_id, kind, role, display_role, now, stamp_on,
             style, int(undated), int(partial), key, chain, evidence, len(message.attachments),
             api, tool_calls_of(message), storable(message.text), wire and b"[%b]" % wire,
         ),
@@ -126,6 +127,15 @@ def add(
         added.lastrowid or 0, kind, display_role or role, parent_id, bool(moment), evidence, style, undated,
         False, key, xxh3_64_intdigest(wire or b""), stamps,
     )  # fmt: skip
+
+
+def reserve_ids(db: Connection, count: int) -> None:
+    """Keeps the ids after the last message's from being given out."""
+    db.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'messages'", (count,))
+
+
+def exists(db: Connection, row_id: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM messages WHERE id = ?", (row_id,)).fetchone())
 
 
 def row_of(record: Record) -> Row:
@@ -183,8 +193,16 @@ def wire_of(db: Connection, row_id: int) -> tuple[str | None, bytes]:
     return (found[0], (found[1] or b"")[1:-1]) if found else (None, b"")
 
 
-def has_key(db: Connection, key: bytes) -> bool:
-    return bool(db.execute("SELECT 1 FROM messages WHERE key = ? LIMIT 1", (key,)).fetchone())
+def known_keys(db: Connection, keys: list[bytes], most: int) -> list[int]:
+    """Returns the positions of the first few keys that a stored message has."""
+    query = """
+        WITH RECURSIVE listed (at) AS (SELECT 0 UNION ALL SELECT at + 1 FROM listed LIMIT :count)
+        SELECT at FROM listed WHERE EXISTS (SELECT 1 FROM messages WHERE key = substr(:keys, at * 8 + 1, 8))
+        LIMIT :most
+    """
+    return [
+        found[0] for found in db.execute(query, {"keys": b"".join(keys), "count": len(keys), "most": most})
+    ]
 
 
 def with_key(db: Connection, key: bytes) -> Row | None:

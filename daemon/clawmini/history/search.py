@@ -49,6 +49,14 @@ def index_next(db: Connection, rows: int = -1) -> None:
         db.execute("UPDATE searchable SET through_id = ?", (through,))
 
 
+def index_late(db: Connection, ids: list[int]) -> None:
+    """Indexes messages that were just stored under reserved ids, if the index has passed those."""
+    through = indexed_through(db)
+    for _, run in groupby(enumerate(one for one in ids if one <= through), lambda pair: pair[1] - pair[0]):
+        adjacent = [one for _, one in run]
+        index_between(db, adjacent[0] - 1, adjacent[-1])
+
+
 def index_some(db: Connection) -> bool:
     """Does one short step of merging or indexing. True if more is left."""
     if merge_some(db, STEP_BYTES):

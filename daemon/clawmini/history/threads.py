@@ -59,12 +59,15 @@ class Threads:
         self._db = db
         self._recent: OrderedDict[int, Thread] = OrderedDict()
         self._weight = 0
+        self.unfinished: dict[int, Callable[[], object]] = {}  # by call: what stores the rest of its messages
 
     def forget(self) -> None:
         self._recent.clear()
         self._weight = 0
 
     def of(self, call_id: int) -> Thread:
+        if finish := self.unfinished.get(call_id):
+            finish()
         if call_id not in self._recent:
             all(self.load(call_id))
         return self._recent[call_id]
