@@ -45,6 +45,7 @@ def by_signs(json_text: bytes) -> ClientProfile:
     return next((profile for sign, profile in _SIGNS.items() if sign in json_text), UNKNOWN)
 
 
+@lru_cache(maxsize=64)
 def product_of(user_agent: str) -> str:
     """Names an unknown client. The official SDKs say "OpenAI/Python 3.1" or "AsyncAnthropic/Python 2.0"."""
     product = re.match(r"(?:async)?([a-z][a-z0-9_-]{0,30}(?:/[a-z]{2,10}\b)?)", user_agent.lower())

@@ -8,8 +8,8 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
-from itertools import chain, islice, pairwise
-from typing import TypeVar
+from functools import cached_property
+from itertools import chain, compress, islice, pairwise
 
 from msgspec import Struct
 from xxhash import xxh3_64_digest
@@ -17,13 +17,11 @@ from xxhash import xxh3_64_digest
 from clawmini.core.pairing import Pairing, resembles
 from clawmini.core.request import Request
 from clawmini.history import calls, messages
-from clawmini.history.calls import MOST_CANDIDATES, Candidate, Setup
+from clawmini.history.calls import MOST_CANDIDATES, Candidate, Setup, setup_of
 from clawmini.history.database import Connection, storable
 from clawmini.history.messages import Row
 from clawmini.history.threads import Threads
 from clawmini.times import iso
-
-T = TypeVar("T")
 
 ABANDONED = timedelta(minutes=30)  # idle for this much more than twice as long as its twin
 _BATCH_GAP = timedelta(seconds=15)  # twins that start this close together are a program's
@@ -42,7 +40,7 @@ class Alignment(Struct):
     is_complete: bool = False
 
 
-class Aligner(Struct):
+class Aligner(Struct, dict=True):
     """Aligns the history of a request, which is its entries before `end`."""
 
     db: Connection
@@ -128,15 +126,15 @@ class Aligner(Struct):
             return found, bool(twins)
         others = [one for one in found if one.chain != whole]
         if len(found) == MOST_CANDIDATES:  # there may be more
-            if others or not all(map(self._has_same_setup(), twins)):
-                twins = calls.twins(self.db, whole, self._setups()) or calls.bringing(self.db, "chain", whole)
+            if others or len(self._with_same_setup(twins)) < len(twins):
+                twins = calls.twins(self.db, whole, self._setups) or calls.bringing(self.db, "chain", whole)
             if self.session_chat:
                 others += calls.latest(self.db, self.session_chat, RECENT)
         if twins and self._is_telling():
             others = [one for one in others if one.chat_id == self.session_chat]
         if len({one.chat_id for one in twins}) == len(twins) > 1:  # choosing needs no pairing
-            twins = _prefer(twins, lambda one: one.chat_id == self.session_chat)
-            twins = self._likeliest(_prefer(twins, self._has_same_setup()))
+            twins = [one for one in twins if one.chat_id == self.session_chat] or twins
+            twins = self._likeliest(self._with_same_setup(twins) or twins)
         return twins + others, bool(twins)
 
     def _resembling(self, last: int) -> list[Candidate]:
@@ -185,13 +183,13 @@ class Aligner(Struct):
         ]
 
     def _break_ties(self, best: list[Pairing]) -> list[Pairing]:
-        same_setup = self._has_same_setup()
-        chats = {one.chat_id for one in _prefer([one.candidate for one in best], same_setup)}
+        candidates = [one.candidate for one in best]
+        chats = {one.chat_id for one in self._with_same_setup(candidates) or candidates}
         best = [one for one in best if one.candidate.chat_id in chats]
         starts = {one.candidate: _parent_of_first(one) for one in best}
         if len(set(starts.values())) == 1:  # twins, or branches from one message
             closest = [one.candidate for one in _top(best, lambda one: -one.loose)]
-            likeliest = self._likeliest(_prefer(closest, same_setup))
+            likeliest = self._likeliest(self._with_same_setup(closest) or closest)
             return [one for one in best if one.candidate in likeliest]
         # A window can lie at several places of a conversation, however old. Only other ones are ruled out.
         newest = max(starts, key=lambda one: one.call_id)
@@ -236,23 +234,24 @@ class Aligner(Struct):
 
     def _recent_ones(self, twins: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
         """Returns the candidates that were not abandoned, and those of them that nothing has gone on from."""
-        went_on = calls.went_on(self.db, twins)
-        used_at = [went_on.get(one.end_id, one.started_at) for one in twins]
+        ends = [one.reply_id or one.last_id or 0 for one in twins]
+        went_on = calls.went_on(self.db, ends)
+        used_at = [went_on.get(end, one.started_at) for one, end in zip(twins, ends, strict=True)]
         newest = datetime.fromisoformat(max(used_at))
         oldest = iso(newest - max(self.now - newest, timedelta()) - ABANDONED)
-        recent = [one for one, at in zip(twins, used_at, strict=True) if at >= oldest]
-        return recent, [one for one in recent if one.end_id not in went_on]
+        recent = [at for at, time in enumerate(used_at) if time >= oldest]
+        return [twins[at] for at in recent], [twins[at] for at in recent if ends[at] not in went_on]
 
+    @cached_property
     def _setups(self) -> list[Setup]:
         request, model = self.request, storable(self.request.options.model)
         return [
             (request.wire.name, model, request.prompt_digest(undated=undated)) for undated in (False, True)
         ]
 
-    def _has_same_setup(self) -> Callable[[Candidate], bool]:
-        """Returns a test for whether a candidate had this request's format, model and system prompt."""
-        setups = self._setups()
-        return lambda candidate: candidate.setup in setups
+    def _with_same_setup(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Returns the candidates that had this request's format, model and system prompt."""
+        return list(compress(candidates, map(self._setups.__contains__, map(setup_of, candidates))))
 
     def _is_telling(self, rows: list[Row | None] | None = None) -> bool:
         """Tells whether the history, or the part of it that has rows, is too long to come twice by chance."""
@@ -301,10 +300,6 @@ def chain_at(request: Request, index: int) -> bytes:
 
 def _parent_of_first(pairing: Pairing) -> int | None:
     return next((row.parent_id for row in pairing.rows if row and not row.is_background), None)
-
-
-def _prefer(items: list[T], is_better: Callable[[T], bool]) -> list[T]:
-    return list(filter(is_better, items)) or items
 
 
 def _top(pairings: list[Pairing], rank: Callable[[Pairing], int | tuple[int, ...]]) -> list[Pairing]:

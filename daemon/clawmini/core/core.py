@@ -72,7 +72,7 @@ class Core:
         identity = xxh3_64_digest(
             b"".join([*setup, fingerprints, digest(request.session, request.options.previous_response)])
         )
-        place = placing.place(db, self.threads, request, arrival.moment.instant, identity, links)
+        place = placing.place(db, self.threads, request, arrival.moment, identity, links)
         call_id, held = next_id(db, "calls"), place.held
         storer = Storer(db, request, arrival, place, call_id)
         rows = storer.fill()

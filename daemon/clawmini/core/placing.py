@@ -15,6 +15,7 @@ from clawmini.history.database import Connection, Record, storable
 from clawmini.history.layouts import shared_start
 from clawmini.history.messages import RESULT, Row, last_said
 from clawmini.history.threads import Threads
+from clawmini.stamps.moment import Moment
 from clawmini.times import iso
 
 RETRY_WINDOW = timedelta(minutes=10)
@@ -33,16 +34,17 @@ class Place(Struct):
 
 
 def place(
-    db: Connection, threads: Threads, request: Request, now: datetime, identity: bytes, links: bytes
+    db: Connection, threads: Threads, request: Request, moment: Moment, identity: bytes, links: bytes
 ) -> Place:
     """Places a request. `identity` tells a retry from a new request, and `links` are those of its entries."""
     if request.chat_id:
         return _place_own(db, threads, request, request.chat_id)
-    count, session = len(request.entries), request.session
+    count, session, now = len(request.entries), request.session, moment.instant
+    recently = iso(now - RETRY_WINDOW)
     session_chat = chats.with_session(db, session) if session else None
     held = _held_by_provider(db, request, session_chat)
     parent = messages.rows(db, [held["reply_id"] or held["last_id"]])[0] if held else None
-    retried = calls.retried(db, identity, iso(now - RETRY_WINDOW), iso(now))
+    retried = calls.retried(db, identity, recently, moment.at)
     rows = threads.of(retried["id"]).rows if retried else []
     # If a kill kept that call's backlog from being stored, all is stored anew.
     if (
@@ -74,7 +76,7 @@ def place(
         merged_in, merged = _merged(db, threads, request, first_new, found, home, now)
         chat_id = chat_id if home else merged_in
     if request.profile.name and not session and not request.is_side:
-        chat_id = linking.link(db, request, chat_id, iso(now - RETRY_WINDOW))
+        chat_id = linking.link(db, request, chat_id, recently)
     return Place(chat_id or _new_chat(db, request), found, first_new, held, parent, merged)
 
 

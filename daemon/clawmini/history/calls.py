@@ -1,5 +1,8 @@
 """The record of each provider call: written before it is sent, and closed once."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -51,14 +54,8 @@ class Candidate(Struct, frozen=True):
     found_id: int | None = None  # the message by which it was found, and that one's chain
     chain: bytes | None = None
 
-    @property
-    def setup(self) -> Setup:
-        return self.api, self.model, self.system_digest
 
-    @property
-    def end_id(self) -> int:
-        return self.reply_id or self.last_id or 0
-
+setup_of: Callable[[Candidate], Setup] = attrgetter("api", "model", "system_digest")
 
 _START = f"""
     INSERT INTO calls (uid, outcome, {", ".join(Start.__struct_fields__)})
@@ -208,7 +205,7 @@ def first_open(db: Connection, twin: Candidate, since: str) -> list[Candidate]:
             ORDER BY coalesce(created_at, stored_at) LIMIT 1
         )
     """
-    return _bringing(db, condition, "LIMIT 1", twin.chain, *twin.setup, since)
+    return _bringing(db, condition, "LIMIT 1", twin.chain, *setup_of(twin), since)
 
 
 def latest(db: Connection, chat_id: int, most: int) -> list[Candidate]:
@@ -242,11 +239,10 @@ def recent_replies(db: Connection, client: str, *, side: bool, since: str = "") 
     return db.execute(query, (client, side, since)).fetchall()
 
 
-def went_on(db: Connection, candidates: list[Candidate]) -> dict[int, str]:
-    """Finds each candidate's last message if its chat has gone on from it, with that chat's last use."""
-    ends = ", ".join(str(one.end_id) for one in candidates)
+def went_on(db: Connection, message_ids: list[int]) -> dict[int, str]:
+    """Finds the messages that their chat has gone on from, each with that chat's last use."""
     query = f"""
         SELECT m.id, active_at FROM messages AS m CROSS JOIN chats ON chats.id = chat_id
         WHERE m.id IN (SELECT value FROM json_each(?)) AND NOT {_IS_OPEN}
     """
-    return dict(db.execute(query, (f"[{ends}]",)).fetchall())
+    return dict(db.execute(query, (str(message_ids),)).fetchall())

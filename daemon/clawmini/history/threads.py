@@ -8,8 +8,6 @@ message, and the calls that are based on that one take it over with their layout
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from itertools import compress, count
-from operator import is_not
 
 import msgspec
 from msgspec import Struct
@@ -105,11 +103,13 @@ class Threads:
         ids = base.ids[:same] + [row.id for row in rows[same:]]
         digests = base.digests[:same] + [row.digest for row in rows[same:]]
         layout = layouts.encode(ids, base.ids)
-        inherited: list[Row | None] = list(base.rows)
-        layouts.apply(layout, inherited, lambda row_id: None)
+        inherited: list[Row | None] = []
+        if same < len(base.rows):
+            inherited += base.rows
+            layouts.apply(layout, inherited, lambda row_id: None)
         versions = []
-        for at in compress(count(same), map(is_not, rows[same:], inherited[same:])):
-            row, before = rows[at], inherited[at]
+        for at, row in enumerate(rows[same:], same):
+            before = inherited[at] if inherited else None
             if row != before if before else row.revised:
                 patch = _diff(messages.wire_of(self._db, row.id)[1], json_at(at))
                 versions.append(

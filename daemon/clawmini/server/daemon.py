@@ -149,7 +149,7 @@ def _tune_memory() -> None:
     gc.set_threshold(20_000)  # one long request makes thousands of objects, and no cycles
     # glibc hands each large buffer back to the system, and takes a page fault for every 4 kB of the next
     # one. Once it has freed a block this big, it keeps smaller ones.
-    bytes(4 * 2**20)
+    bytes(16 * 2**20)
 
 
 def serve(workspace: Workspace, ready: Callable[[], object]) -> None:
