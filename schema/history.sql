@@ -101,12 +101,6 @@ CREATE TABLE importing (
     last_call INTEGER NOT NULL
 );
 
-CREATE VIEW visible_messages AS SELECT * FROM messages
-WHERE NOT EXISTS (SELECT 1 FROM importing WHERE messages.id BETWEEN first_message AND last_message);
-
-CREATE VIEW visible_calls AS SELECT * FROM calls
-WHERE NOT EXISTS (SELECT 1 FROM importing WHERE calls.id BETWEEN first_call AND last_call);
-
 CREATE VIRTUAL TABLE search USING fts5 (
     words, content = '', columnsize = 0, tokenize = "unicode61 remove_diacritics 0 categories 'L* N* M* Co'"
 );
@@ -186,3 +180,15 @@ CREATE TABLE "unstamped" (
    "last_at" TEXT NOT NULL,
    PRIMARY KEY ("client", "reason")
 );
+
+CREATE TABLE deleted_chats (
+    id INTEGER PRIMARY KEY -- of a chat that is hidden, until its text has left the file and the log
+);
+
+CREATE VIEW visible_messages AS SELECT * FROM messages
+WHERE NOT EXISTS (SELECT 1 FROM importing WHERE messages.id BETWEEN first_message AND last_message)
+    AND NOT EXISTS (SELECT 1 FROM deleted_chats WHERE deleted_chats.id = chat_id);
+
+CREATE VIEW visible_calls AS SELECT * FROM calls
+WHERE NOT EXISTS (SELECT 1 FROM importing WHERE calls.id BETWEEN first_call AND last_call)
+    AND NOT EXISTS (SELECT 1 FROM deleted_chats WHERE deleted_chats.id = chat_id);

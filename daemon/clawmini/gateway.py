@@ -66,8 +66,7 @@ class Gateway:
                     if storing:
                         await storing
                 finally:
-                    await self._store.write(lambda _: self._core.record(call, response, moment), certain=True)
-                await self._store.sync()
+                    await self._store.keep(lambda _: self._core.record(call, response, moment))
         return None
 
     async def _store_in_steps(self, backlog: Backlog) -> None:

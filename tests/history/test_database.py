@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clawmini.errors import ClawminiError
-from clawmini.history import database, layouts, schema
+from clawmini.history import database, layouts, schema, store
 from clawmini.resources import migration_files
 from clawmini.server import daemon
 from tests.support.client import Client, system, user
@@ -86,6 +86,48 @@ def test_a_reply_is_kept_even_if_its_client_leaves_while_it_waits_for_the_lock(w
         connection.close()
         world.http("-/chats")
     until(lambda: world.said("assistant") == ["half"], 5)
+
+
+@pytest.mark.parametrize("asker", ["gateway", "streaming gateway", "own chat"])
+def test_a_reply_reaches_its_client_under_a_long_lock_and_is_stored_afterwards(world, monkeypatch, asker):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(store, "KEEP_SECONDS", 0.1)
+    client, slow = (
+        Client(world, stream=asker.startswith("streaming")),
+        world.provider.will(Pause(say("paid for"))),
+    )
+    request = ("-/send", {"text": "hi"}) if asker == "own chat" else (client.path, client.body([user("hi")]))
+    with closing(world.open(*request)) as asking, connect(world) as writer:
+        until(lambda: world.provider.requests)
+        writer.execute("BEGIN IMMEDIATE")
+        slow.resume.set()
+        answer = asking.getresponse().read()
+        assert (b"paid for" in answer, b'"error"' in answer) == (True, False)
+        assert "has kept it locked" in world.send("too late", chat="other").error
+    until(lambda: world.outcomes() == ["ok"])
+    assert world.said("assistant") == ["paid for"]
+
+
+@pytest.mark.parametrize("kind", ["copy", "dump", "link", "link to a copy"])
+def test_a_copy_of_the_database_or_a_link_to_it_works(idle, tmp_path, kind):
+    idle.cli("send", "first")
+    idle.cli("down")
+    path, other = idle.workspace.database, tmp_path / "elsewhere.db"
+    if kind == "dump":  # as `sqlite3 .dump` restores it
+        with connect(idle) as db:
+            db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    if kind == "link":
+        shutil.copy(path, other)
+    else:
+        idle.sql("VACUUM INTO ?", str(other))
+    os.unlink(path)
+    (os.symlink if "link" in kind else os.rename)(other, path)
+    idle.cli("send", "xylophone")
+    assert idle.said() == ["first", "xylophone"]
+    assert idle.sql("SELECT * FROM pragma_journal_mode, pragma_auto_vacuum") == [("wal", 1)]
+    idle.cli("chats", "delete", "default", "--yes")
+    assert os.path.islink(path) == ("link" in kind)
+    assert b"lophone" not in b"".join(file.read_bytes() for file in tmp_path.rglob("*.db*"))
 
 
 def test_a_message_is_kept_even_if_its_client_leaves_at_once(world):

@@ -1,18 +1,13 @@
-import itertools
 import json
 import os
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
-from textwrap import dedent
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clawmini.history import deleting, schema
 from tests.support.client import Client, stamped, system
 from tests.support.provider import refuse
 from tests.support.replies import say
@@ -234,90 +229,6 @@ def test_one_chats_export_takes_along_what_it_shares_and_goes_on_elsewhere(world
     fork.world = other
     assert fork.say("moved")[:2] == [stamped("09:07", "shared words"), stamped("09:08", "in the fork")]
     assert other.said() == ["here first", "shared words", "in the fork", "moved"]
-
-
-def test_deleting_asks_first_really_removes_the_text_and_spares_a_fork(world):
-    fork = forked(world)
-    until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
-    assert (
-        "nothing was deleted"
-        in world.cli("chats", "delete", "client/shared-words", input="\n", status=1).stderr
-    )
-    with world.spawn("chats", "delete", "client/shared-words", stdin=-1) as process:
-        assert "Deleted 1 chat" in process.communicate("y\n")[1]
-    assert world.sql("SELECT 1 FROM search('xylophonist')") == []
-    assert b"lophonist" not in world.bytes_on_disk()
-    for _ in range(2):
-        assert fork.say("still here")[:2] == [
-            stamped("09:07", "shared words"),
-            stamped("09:08", "in the fork"),
-        ]
-        world.restart()
-    assert len(world.objects("history", "--search", "shared")) == 1
-
-
-def test_deleting_by_age_takes_only_idle_chats(world):
-    world.at("2020-01-01 10:00").send("old", chat="old")
-    world.now = None
-    world.send("new", chat="new")
-    world.cli("chats", "delete", "--before", "90d", "--yes")
-    assert world.said() == ["new"]
-
-
-def test_what_several_deleted_chats_shared_goes_to_the_one_that_stays(world):
-    world.at("2020-01-01 10:00")
-    first, second, last = (Client(world, headers={"x-session-id": name}) for name in "abc")
-    first.say("of the first")
-    second.say("of the second")
-    for borrower, lender in ((first, second), (last, first)):  # so the oldest chat inherits on the way
-        borrower.history = list(lender.history)
-        world.later(minutes=1)
-        borrower.say("borrowing")
-    world.now = None
-    sent = last.say("still active")
-    assert "Deleted 2 chat" in world.cli("chats", "delete", "--before", "90d", "--yes").stderr
-    world.restart()
-    assert last.say("again")[:4] == sent
-    assert sent[0] == "[2020-01-01 10:00 EST] of the second"
-    assert world.said() == ["of the second", "borrowing", "borrowing", "still active", "again"]
-
-
-def test_requests_are_served_between_the_chats_of_a_deletion(world, monkeypatch):
-    for number in range(3):
-        world.at("2020-01-01 10:00").send("old", chat=f"old-{number}")
-    world.now = None
-    left = []
-
-    def between(_):
-        left.append(world.sql("SELECT count(*) FROM chats")[0][0])
-        assert not world.send("woken", chat="old-0").error
-
-    ticks = itertools.count(0, deleting._STEP_SECONDS * 0.6)
-    monkeypatch.setattr(deleting, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
-    monkeypatch.setattr(deleting, "give_way", between)
-    with schema.opened(world.workspace.database, write=True) as db:
-        assert deleting.delete_chats(db, world.workspace.database, [1, 2, 3], "2021") == (2, 4, False)
-    assert (left, world.said()) == ([2, 1, 1], ["old", "woken", "woken", "woken"])
-
-
-@pytest.mark.parametrize("ending", ["raise KeyboardInterrupt", "os._exit(9)"])
-def test_a_deletion_that_is_cut_short_leaves_no_word_of_what_it_deleted(world, ending):
-    world.send("kept", chat="kept")
-    world.send("xylophonist", chat="doomed")
-    until(lambda: world.sql("SELECT 1 FROM search('xylophonist')"))
-    script = f"""
-        import os, sys
-        from clawmini.history import deleting, schema
-        def after_the_first_step(_): {ending}
-        deleting.give_way = after_the_first_step
-        with schema.opened(sys.argv[1], write=True) as db:
-            deleting.delete_chats(db, sys.argv[1], [2], None)
-    """
-    subprocess.run([sys.executable, "-c", dedent(script), world.workspace.database], capture_output=True)
-    assert world.said() == ["kept"]
-    if "exit" in ending:
-        world.send("the daemon looks after its next write")
-    until(lambda: b"lophonist" not in world.bytes_on_disk())
 
 
 def test_a_backup_is_whole_and_private_and_overwrites_nothing(world, tmp_path):

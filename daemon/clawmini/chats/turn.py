@@ -293,13 +293,15 @@ class Turn:
         try:
             with suppress(ConnectionFailure):  # the response has the error, unless the reply was whole
                 async with exchange(self._client, outgoing, wire, reply, printer) as response:
-                    message = await self._store.write(
-                        lambda db: self._record(db, call, response), certain=True
-                    )
-                    await self._store.sync()
+                    message = await self._store.keep(lambda db: self._record(db, call, response))
         finally:
             slow.cancel()
             printer.flush()
+        if message is None:
+            self._tell(
+                "notice", "another program has locked the database; the reply is stored once it is free"
+            )
+            message = Message("assistant", []) if response.error else wire.read(reply.choices()[0])
         return response, message, bool(printer.shown)
 
     def _prepare(self, db: Connection, request: Request) -> Call:

@@ -58,6 +58,8 @@ def _rename(invocation: Invocation, arguments: Namespace) -> None:
 
 
 def _delete(invocation: Invocation, arguments: Namespace) -> None:
+    import glob
+
     from clawmini.history import deleting
 
     if (arguments.name is None) == (arguments.before is None) or arguments.new is not None:
@@ -80,7 +82,10 @@ def _delete(invocation: Invocation, arguments: Namespace) -> None:
                 raise ClawminiError("nothing was deleted; answer y, or pass --yes")
         deleted = deleting.delete_chats(db, invocation.workspace.database, ids, before)
     if deleted.still_in_log:
-        note("warning: another program is reading the database, and the text stays until it is done")
+        note("warning: another program is reading the database; the daemon clears the text once it is done")
+        invocation.running_daemon()
+    for backup in glob.glob(f"{glob.escape(invocation.workspace.database)}.v*.backup"):
+        note(f"warning: {backup}, which an upgrade wrote, holds the history as it was then")
     return note(
         f"Deleted {deleted.chats} chat(s) with {deleted.messages} message(s){side if deleted.chats else ''}"
     )

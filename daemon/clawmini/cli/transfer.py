@@ -13,9 +13,15 @@ from clawmini.history.database import Connection
 
 
 def export(arguments: Namespace) -> None:
+    from clawmini.history import clearing, importing
     from clawmini.history.transfer.export import export_lines
 
-    with Invocation(arguments).warn().database() as db:
+    invocation = Invocation(arguments).warn()
+    with invocation.database() as db:
+        if clearing.has_rows(db):  # a fork may not have got its share of a deleted chat yet
+            note("Waiting for a deletion to end")
+            with invocation.database(write=True) as writer:
+                importing.end_deletion(writer, invocation.workspace.database)
         chat_id = None if arguments.chat is None else chats.require(db, arguments.chat)
         if not arguments.markdown:
             for line in export_lines(db, chat_id):

@@ -90,7 +90,7 @@ def interrupt_running(db: Connection) -> None:
 
 
 def is_unfinished(db: Connection, call_id: int) -> bool:
-    query = "SELECT 1 FROM calls WHERE id = ? AND outcome IN ('running', 'pending')"
+    query = "SELECT 1 FROM visible_calls WHERE id = ? AND outcome IN ('running', 'pending')"
     return bool(db.execute(query, (call_id,)).fetchone())
 
 

@@ -100,7 +100,9 @@ def merged_order(db: Connection, chat_id: int) -> list[int]:
 
 
 def touch(db: Connection, chat_id: int, now: str) -> None:
-    db.execute("UPDATE chats SET active_at = ? WHERE id = ?", (now, chat_id))
+    update = "UPDATE chats SET active_at = ? WHERE id = ? AND id NOT IN deleted_chats"
+    if not db.execute(update, (now, chat_id)).rowcount:
+        raise ClawminiError("the chat was deleted")
 
 
 def rename(db: Connection, old: str, new: str) -> str:

@@ -104,8 +104,13 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def log_path(path: str) -> str:
+    """Names the write-ahead log, which lies beside the file that a symbolic link leads to."""
+    return f"{os.path.realpath(path)}-wal"
+
+
 def size(path: str) -> int:
-    return sum(os.path.getsize(name) for name in (path, f"{path}-wal") if os.path.exists(name))
+    return sum(os.path.getsize(name) for name in (path, log_path(path)) if os.path.exists(name))
 
 
 def back_up(db: Connection, target: str) -> None:

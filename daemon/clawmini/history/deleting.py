@@ -1,21 +1,14 @@
-"""Deletes chats for good: from the tables, the search index, the file's free space and its log.
-
-Each chat goes whole, in a transaction that ends soon after it, so the daemon's traffic goes on in between.
-"""
+"""Deletes chats for good. They are hidden at once, and `clearing` then removes them in steps."""
 
 import json
-import os
-import time
-from collections import defaultdict
 from typing import NamedTuple
 
-from clawmini.history import importing, layouts, search
+from clawmini.history import clearing, importing
 from clawmini.history.chats import SIDE_REQUESTS
-from clawmini.history.database import UNLISTED, Connection, give_way, transaction
-from clawmini.locks import open_lock
+from clawmini.history.database import UNLISTED, Connection, give_way, new_uid, transaction
 from clawmini.times import iso, system_clock
 
-_STEP_SECONDS = 0.01
+_BATCH_CHATS = 20
 
 
 def with_side_requests(db: Connection, chat_ids: list[int]) -> list[int]:
@@ -57,47 +50,18 @@ class Deleted(NamedTuple):
 
 def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> Deleted:
     """Deletes chats. It spares one that wakes meanwhile, if they were chosen for being idle."""
-    chats = messages = 0
+    hidden = []
     with importing.exclusively(db, path):
-        os.close(open_lock(_owed(path)))
-        try:
-            loans, left = _Loans(db), sorted(chat_ids)  # taken from the end: forks are newer than originals
-            while left:
-                with transaction(db):
-                    search.index_next(db)
-                    loans.catch_up()
-                    step_ends = time.monotonic() + _STEP_SECONDS
-                    while left and time.monotonic() < step_ends:
-                        if _is_due(db, chat_id := left.pop(), idle_since):
-                            chats, messages = chats + 1, messages + count_messages(db, [chat_id])
-                            for doomed in with_side_requests(db, [chat_id]):
-                                _delete(db, doomed, loans)
-                give_way(db)
-        finally:
-            emptied = _scrub(db, path)
-    return Deleted(chats, messages, not emptied)
-
-
-def scrub_if_owed(db: Connection, path: str) -> None:
-    """Ends the work of a deletion that was killed."""
-    if os.path.exists(_owed(path)):
-        with importing.if_free(path) as nobody_is_deleting:
-            if nobody_is_deleting and os.path.exists(_owed(path)):
-                _scrub(db, path)
-
-
-def _owed(path: str) -> str:
-    """Names the file that says that the search index and the log may hold words of deleted chats."""
-    return f"{path}.deleting"
-
-
-def _scrub(db: Connection, path: str) -> bool:
-    search.purge(db)
-    timeout = db.execute("PRAGMA busy_timeout").fetchone()[0]
-    db.execute(f"PRAGMA busy_timeout = {min(timeout, 2000)}")  # the daemon cannot write while this waits
-    is_busy = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-    os.unlink(_owed(path))
-    return not is_busy
+        for start in range(0, len(chat_ids), _BATCH_CHATS):
+            with transaction(db):
+                due = [one for one in chat_ids[start : start + _BATCH_CHATS] if _is_due(db, one, idle_since)]
+                for chat_id in with_side_requests(db, due):
+                    _hide(db, chat_id)
+            hidden += due
+            give_way(db)
+        messages = count_messages(db, hidden)
+        clearing.clear(db, path)
+        return Deleted(len(hidden), messages, clearing.is_owed(db))
 
 
 def _is_due(db: Connection, chat_id: int, idle_since: str | None) -> bool:
@@ -105,50 +69,15 @@ def _is_due(db: Connection, chat_id: int, idle_since: str | None) -> bool:
     return bool(db.execute(query, (chat_id, idle_since)).fetchone())
 
 
-class _Loans:
-    """Tracks which chats hold messages that are not their own, and the first call of each that does."""
-
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-        self._holders: dict[int, dict[int, int]] = defaultdict(dict)  # by message, then by chat
-        self._held: dict[int, list[int]] = defaultdict(list)  # by chat
-        self._through = 0
-        self.catch_up()  # outside any transaction, as this one reads every call
-
-    def catch_up(self) -> None:
-        newest = self._db.execute("SELECT coalesce(max(id), 0) FROM calls").fetchone()[0]
-        query = "SELECT id, chat_id, layout FROM calls WHERE id > ? AND id <= ? ORDER BY id"
-        for message_id, call in layouts.borrowed(self._db, self._db.execute(query, (self._through, newest))):
-            self._holders[message_id].setdefault(call["chat_id"], call["id"])
-            self._held[call["chat_id"]].append(message_id)
-        self._through = newest
-
-    def drop(self, chat_id: int) -> None:
-        for message_id in self._held.pop(chat_id, ()):
-            self._holders[message_id].pop(chat_id, None)
-
-    def heir(self, message_id: int) -> tuple[int, int] | None:
-        """Returns the chat that gets a message when its own is deleted, and that chat's call."""
-        return next(iter(self._holders.get(message_id, {}).items()), None)
-
-
-def _delete(db: Connection, chat_id: int, loans: _Loans) -> None:
-    loans.drop(chat_id)
-    for (message_id,) in db.execute("SELECT id FROM messages WHERE chat_id = ?", (chat_id,)).fetchall():
-        if heir := loans.heir(message_id):
-            _hand_over(db, message_id, *heir)
-    search.forget(db, f"chat_id = {chat_id:d}")
-    db.execute("DELETE FROM reminders WHERE chat = (SELECT name FROM chats WHERE id = ?)", (chat_id,))
-    db.execute("DELETE FROM messages WHERE chat_id = ?", (chat_id,))
-    db.execute("DELETE FROM calls WHERE chat_id = ?", (chat_id,))
-    if session := db.execute("SELECT session FROM chats WHERE id = ?", (chat_id,)).fetchone()[0]:
+def _hide(db: Connection, chat_id: int) -> None:
+    """Hides a chat from every reader, and frees its name and its session."""
+    name, session = db.execute("SELECT name, session FROM chats WHERE id = ?", (chat_id,)).fetchone()
+    db.execute("DELETE FROM reminders WHERE chat = ?", (name,))
+    if session:
         importing.note_deletion(db, session, iso(system_clock()))
-    db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
-
-
-def _hand_over(db: Connection, message_id: int, chat_id: int, call_id: int) -> None:
-    """Gives a message to another chat that still holds it, under the same id."""
-    message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
-    message |= {"chat_id": chat_id, "call_id": message["call_id"] and call_id}
-    db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
-    db.execute(f"INSERT INTO messages VALUES ({', '.join('?' * len(message))})", list(message.values()))
+    update = """
+        UPDATE chats SET name = ?, session = NULL, parent_session = NULL, project = NULL, active_at = NULL
+        WHERE id = ?
+    """
+    db.execute(update, (f"deleted/{new_uid()}", chat_id))
+    db.execute("INSERT INTO deleted_chats VALUES (?)", (chat_id,))

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from xxhash import xxh3_128_digest
 
-from clawmini.history import search
+from clawmini.history import clearing, search
 from clawmini.history.database import Connection, data_version, give_way, next_id, transaction
 from clawmini.locks import locked
 
@@ -29,13 +29,21 @@ def _lock_file(path: str) -> str:
 
 @contextmanager
 def exclusively(db: Connection, path: str) -> Iterator[None]:
-    """Waits for any other import or deletion, and undoes an import that does not finish."""
+    """Waits for any other import or deletion, ends one that was killed, and undoes an unfinished import."""
     with locked(_lock_file(path)):
         _undo(db)
+        if clearing.has_rows(db):
+            clearing.clear(db, path)
         try:
             yield
         finally:
             _undo(db)
+
+
+def end_deletion(db: Connection, path: str) -> None:
+    """Waits for a deletion that is under way, or ends one that was killed."""
+    with exclusively(db, path):
+        pass
 
 
 def if_free(path: str) -> AbstractContextManager[bool]:

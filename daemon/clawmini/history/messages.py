@@ -197,8 +197,8 @@ def known_keys(db: Connection, keys: list[bytes], most: int) -> list[int]:
     """Returns the positions of the first few keys that a stored message has."""
     query = """
         WITH RECURSIVE listed (at) AS (SELECT 0 UNION ALL SELECT at + 1 FROM listed LIMIT :count)
-        SELECT at FROM listed WHERE EXISTS (SELECT 1 FROM messages WHERE key = substr(:keys, at * 8 + 1, 8))
-        LIMIT :most
+        SELECT at FROM listed
+        WHERE EXISTS (SELECT 1 FROM visible_messages WHERE key = substr(:keys, at * 8 + 1, 8)) LIMIT :most
     """
     return [
         found[0] for found in db.execute(query, {"keys": b"".join(keys), "count": len(keys), "most": most})

@@ -26,6 +26,8 @@ def opened(
             before_migrating()
             migrate(path)
         with closing(connect(path, write=write)) as db:
+            if write:
+                _set_modes(db, path)
             yield db
     except sqlite3.Error as error:
         raise explain(path, error) from None
@@ -63,13 +65,25 @@ def migrate(path: str) -> None:
         if not os.path.exists(path):
             os.close(os.open(path, os.O_CREAT, 0o600))
         with closing(connect(path, write=True)) as db:
+            _set_modes(db, path)
             if applied := applied_migrations(path):
                 back_up(db, f"{path}.v{applied}.backup")
             db.row_factory = None
             database = Database(db, execute_plugins=False)
-            database.enable_wal()
             with transaction(db):
                 migrations.apply(database)
+
+
+def _set_modes(db: Connection, path: str) -> None:
+    """Has the file use a write-ahead log and give free space back. An older file, or a copy, may not."""
+    if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+        try:
+            db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
+        except sqlite3.Error as error:
+            import logging
+
+            logging.getLogger(__name__).warning("%s; so it cannot shrink yet", explain(path, error))
+    db.execute("PRAGMA journal_mode = WAL")
 
 
 def _run(file: str, database: "Database") -> None:

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any
 
-from clawmini.history.database import NOT_BACKGROUND, Connection, give_way, transaction
+from clawmini.history.database import NOT_BACKGROUND, Connection, transaction
 from clawmini.history.query import Query, Term, words
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
@@ -92,23 +92,17 @@ def merge_some(db: Connection, step_bytes: int) -> bool:
 
 
 def forget(db: Connection, condition: str) -> None:
-    """Inside a transaction, takes indexed messages out of the index, before they are deleted."""
+    """Inside a transaction, takes messages out of the index, before they are deleted."""
     db.execute(f"""
         INSERT INTO search (search, rowid, words)
-        SELECT 'delete', id, {_WORDS} FROM messages WHERE {condition} AND {SEARCHED} ORDER BY id
+        SELECT 'delete', id, {_WORDS} FROM messages
+        WHERE {condition} AND +id <= (SELECT through_id FROM searchable) AND {SEARCHED} ORDER BY id
     """)
 
 
-def purge(db: Connection) -> None:
-    """Rewrites the index in short steps: until then it holds the words of forgotten messages."""
-    pages = -500  # negative starts a merge of all segments, and positive goes on with it
-    while True:
-        before = db.total_changes
-        db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (pages,))
-        if db.total_changes - before < 2:
-            return
-        pages = 500
-        give_way(db)
+def start_purge(db: Connection) -> None:
+    """Has `merge_some` merge the whole index, which until then holds the words of forgotten messages."""
+    db.execute("INSERT INTO search (search, rank) VALUES ('merge', -1)")
 
 
 def newest_first(

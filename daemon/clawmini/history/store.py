@@ -6,6 +6,7 @@ the search index and the log's size.
 """
 
 import asyncio
+import logging
 import os
 import sqlite3
 import time
@@ -20,12 +21,15 @@ from clawmini.history.database import Connection
 from clawmini.history.syncing import Syncer
 from clawmini.history.upkeep import Upkeep
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+KEEP_SECONDS = 5.0  # that a reply's end waits for another program's lock
 _RETRY_SECONDS = 0.001
+_SLOW_RETRY_SECONDS = 0.05  # once a lock has been held for a second
 _PRAGMAS = (
     "synchronous = NORMAL",
     "wal_autocheckpoint = 0",
-    "journal_size_limit = 16777216",
     "temp_store = MEMORY",  # or a savepoint can copy messages to a file outside the workspace
 )
 
@@ -35,6 +39,7 @@ class _Write(Struct, eq=False):
     dry_run: bool
     asked_at: float
     over: asyncio.Future[None]
+    is_kept: bool = False  # it waits for the lock without end, even if its caller does not
     result: Any = None
     error: Exception | None = None
 
@@ -60,13 +65,17 @@ class Store:
         self._inode = os.stat(path).st_ino
         self._writes: list[_Write] = []
         self._committed = asyncio.Event()
-        self._syncer = Syncer(f"{path}-wal")
+        self._syncer = Syncer(database.log_path(path))
         self._upkeep = Upkeep(path)
 
     def close(self) -> None:
-        self._commit_waiting()
-        self._syncer.close()
         self._upkeep.stop()
+        self.db.execute(f"PRAGMA busy_timeout = {KEEP_SECONDS * 1000:.0f}")
+        self._commit_waiting()
+        if lost := sum(write.is_kept for write in self._writes):
+            log.error("%d reply(s) were not stored: another program has kept %s locked", lost, self.path)
+        self._writes = []
+        self._syncer.close()
         self.db.close()
 
     def is_in_place(self) -> bool:
@@ -82,32 +91,45 @@ class Store:
         except sqlite3.Error as error:
             raise database.explain(self.path, error) from None
 
-    async def write(
-        self, work: Callable[[Connection], T], *, dry_run: bool = False, certain: bool = False
-    ) -> T:
+    async def write(self, work: Callable[[Connection], T], *, dry_run: bool = False) -> T:
         """Commits all of `work` or none. That survives a kill at once, and a power cut after `sync`.
 
-        A dry run is taken back. Cancelling stops only a write that waits for another program's lock, and
-        not a `certain` one. Any other is done, and its caller is cancelled at its next wait.
+        A dry run is taken back. Cancelling stops only a write that waits for another program's lock.
+        Any other is done, and its caller is cancelled at its next wait.
         """
+        result: T = await self._result(self._queue(work, dry_run=dry_run))
+        return result
+
+    async def keep(self, work: Callable[[Connection], T]) -> T | None:
+        """Commits and syncs what cannot be had again, such as a reply. Cancelling does not stop it.
+
+        If another program holds the lock for long, this returns None, and commits once the lock is free.
+        """
+        result: T | None = await self._result(self._queue(work, is_kept=True))
+        await self.sync()
+        return result
+
+    def _queue(
+        self, work: Callable[[Connection], Any], *, dry_run: bool = False, is_kept: bool = False
+    ) -> _Write:
         loop = asyncio.get_running_loop()
         if not self._writes:
             loop.call_soon(self._commit_waiting)
-        self._writes.append(write := _Write(work, dry_run, time.monotonic(), loop.create_future()))
+        self._writes.append(write := _Write(work, dry_run, time.monotonic(), loop.create_future(), is_kept))
+        return write
+
+    async def _result(self, write: _Write) -> Any:
         try:
             await write.over
         except asyncio.CancelledError:
             if write in self._writes:
-                if not certain:
+                if not write.is_kept:
                     self._writes.remove(write)
                 raise
             _cancel_at_next_wait()
-        if isinstance(write.error, sqlite3.Error):
-            raise database.explain(self.path, write.error)
         if write.error:
             raise write.error
-        result: T = write.result
-        return result
+        return write.result
 
     def sync(self) -> Awaitable[None]:
         """Waits until all that was committed is on the disk."""
@@ -130,8 +152,17 @@ class Store:
             for write in writes:
                 write.error = write.error or error
         for write in writes:
-            if not write.over.cancelled():
-                write.over.set_result(None)
+            self._finish(write)
+
+    def _finish(self, write: _Write) -> None:
+        if isinstance(write.error, sqlite3.Error):
+            write.error = database.explain(self.path, write.error)
+        if not write.over.done():
+            write.over.set_result(None)
+        elif write.is_kept and write.error:
+            log.error("a reply was not stored", exc_info=write.error)
+        elif write.is_kept:
+            self._syncer.sync()
 
     def _commit(self, writes: list[_Write]) -> None:
         if not self.is_in_place():
@@ -163,8 +194,14 @@ class Store:
 
     def _put_off(self, writes: list[_Write]) -> list[_Write]:
         """Tries writes again later, as another program has the lock. Returns those that waited too long."""
-        too_early = time.monotonic() - database.LOCK_WAIT_SECONDS
-        self._writes = [write for write in writes if write.asked_at > too_early]
+        now, too_late = time.monotonic(), list[_Write]()
+        for write in writes:
+            waited = now - write.asked_at
+            if write.is_kept and waited > KEEP_SECONDS and not write.over.done():
+                write.over.set_result(None)
+            may_wait = write.is_kept or waited < database.LOCK_WAIT_SECONDS
+            (self._writes if may_wait else too_late).append(write)
         if self._writes:
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._commit_waiting)
-        return [write for write in writes if write.asked_at <= too_early]
+            delay = _RETRY_SECONDS if now - self._writes[0].asked_at < 1 else _SLOW_RETRY_SECONDS
+            asyncio.get_running_loop().call_later(delay, self._commit_waiting)
+        return too_late

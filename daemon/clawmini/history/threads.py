@@ -134,9 +134,19 @@ def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | Non
         if row.is_background and not json:  # the user deleted it by hand
             continue
         if version and version.patch:
-            stored_api, json = api, _patched(json, version.patch)
+            stored_api, json = api, patched(json, version.patch)
         sent.append((_revised(row, version) if version else row, stored_api, json))
     return sent
+
+
+def repatch(db: Connection, call_id: int, position: int, old: bytes, new: bytes) -> None:
+    """Keeps a version of a call as it is, while the stored message changes from `old` to `new`."""
+    call = dict(db.execute("SELECT * FROM calls WHERE id = ?", (call_id,)).fetchone())
+    call["versions"] = msgspec.msgpack.encode([
+        replace(one, patch=_diff(new, patched(old, one.patch))) if one.position == position else one
+        for one in read_versions(call["versions"])
+    ])  # fmt: skip
+    db.execute(f"REPLACE INTO calls VALUES ({', '.join('?' * len(call))})", list(call.values()))
 
 
 def _load(db: Connection, call_id: int) -> tuple[list[tuple[int, Version | None]], int]:
@@ -166,7 +176,7 @@ def _diff(stored: bytes, sent: bytes) -> bytes:
     return zstd.compress(sent, options=options, zstd_dict=_dictionary(stored))
 
 
-def _patched(stored: bytes, patch: bytes) -> bytes:
+def patched(stored: bytes, patch: bytes) -> bytes:
     return zstd.decompress(patch, _dictionary(stored))
 
 

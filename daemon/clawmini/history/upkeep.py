@@ -1,27 +1,33 @@
-"""Work that no request should wait for: the search index, and moving the log into the database."""
+"""Work that no request should wait for: the search index, the log, and deletions that were cut short."""
 
 import logging
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
-from clawmini.history import database, deleting, search
+from clawmini.history import clearing, database, importing, search
+from clawmini.history.database import Connection
+from clawmini.history.wal import WriteAheadLog
 
 log = logging.getLogger(__name__)
 
 _WRITES_A_ROUND = 200
 _PAUSE_SECONDS = 1.0
+_LOOK_SECONDS = 2.0  # for what another program has left to do
 _LOCK_WAIT_SECONDS = 0.05
-_FRAMES_TO_RESTART = 2000
+
+
+class _Stopping(Exception):
+    pass
 
 
 class Upkeep:
-    """Sleeps until there is a write, then does a round after a pause or after many more."""
+    """Sleeps until there is work, then does a round after a pause or after many more writes."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._writes = 0
-        self._checkpointed: int | None = None
+        self._problem: str | None = None
         self._stopping = False
         self._dirty = threading.Event()
         self._urgent = threading.Event()
@@ -47,35 +53,39 @@ class Upkeep:
         with closing(database.connect(self._path, write=True, wait=_LOCK_WAIT_SECONDS)) as db:
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA wal_autocheckpoint = 0")
+            wal = WriteAheadLog(db, self._path)
             while not self._stopping:
-                self._dirty.wait()
-                self._urgent.wait(_PAUSE_SECONDS)
-                self._dirty.clear()
-                self._urgent.clear()
-                self._writes = 0
-                self._round(db)
-                if self._stopping:
-                    return
+                try:
+                    if self._dirty.wait(_LOOK_SECONDS) or wal.needs_trimming() or clearing.is_owed(db):
+                        self._round(db, wal)
+                except sqlite3.Error as error:
+                    self._note_failure(error)
 
-    def _checkpoint(self, db: database.Connection) -> None:
-        # Up to SQLite 3.51.2, a checkpoint of a log with nothing new can race with a commit, and lose pages.
-        if database.data_version(db) == self._checkpointed:
-            return
-        _, frames, moved = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-        # Under steady writes the log is never found empty, so it needs a moment without them.
-        if moved == frames >= _FRAMES_TO_RESTART:
-            db.execute("PRAGMA wal_checkpoint(RESTART)")
-        self._checkpointed = database.data_version(db)
+    def _round(self, db: Connection, wal: WriteAheadLog) -> None:
+        self._urgent.wait(_PAUSE_SECONDS)
+        self._dirty.clear()
+        self._urgent.clear()
+        self._writes = 0
+        wal.trim()
+        if clearing.is_owed(db):
+            with importing.if_free(self._path) as nobody_is_deleting, suppress(_Stopping):
+                if nobody_is_deleting:
+                    clearing.clear(db, self._path, self._pause)
+        # After many more writes, the log's size comes first again. A deletion keeps the index to itself.
+        while not (self._stopping or self._urgent.is_set() or clearing.has_rows(db)) and search.index_some(
+            db
+        ):
+            database.give_way(db)
+        self._problem = None
 
-    def _round(self, db: database.Connection) -> None:
-        try:
-            deleting.scrub_if_owed(db, self._path)
-            self._checkpoint(db)
-            # After many more writes, the log's size comes first again.
-            while not (self._stopping or self._urgent.is_set()) and search.index_some(db):
-                database.give_way(db)
-        except sqlite3.Error as error:
-            if database.error_code(error) == sqlite3.SQLITE_BUSY:
-                self._dirty.set()
-            else:
-                log.warning("%s", database.explain(self._path, error))
+    def _pause(self, db: Connection) -> None:
+        if self._stopping:
+            raise _Stopping
+        database.give_way(db)
+
+    def _note_failure(self, error: sqlite3.Error) -> None:
+        if database.error_code(error) == sqlite3.SQLITE_BUSY:
+            self._dirty.set()
+        elif (problem := str(database.explain(self._path, error))) != self._problem:
+            log.warning("%s", problem)
+            self._problem = problem

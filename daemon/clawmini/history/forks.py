@@ -1,0 +1,135 @@
+"""Hands the messages of deleted chats over to the other chats that hold them, as those chats hold them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from clawmini.formats import FORMATS
+from clawmini.history import layouts, messages, search, threads
+from clawmini.history.database import BACKGROUND, Connection, Record, storable
+from clawmini.history.threads import Version
+
+
+class _Loan(Struct):
+    """A deleted chat's message, and how other chats hold it."""
+
+    heir: Record  # the first call that does
+    is_whole: bool = False  # some call holds it as it is stored
+    versions: list[tuple[Record, Version]] = []
+    merged_into: set[int] = set()  # the messages that hold it as a part of theirs
+
+
+class Loans:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._loans: dict[int, _Loan] = {}  # by message
+        # Of each chat that has a version of a loan: its last call, and that call's messages.
+        self._threads: dict[int, tuple[int | None, list[int]]] = {}
+        self._through = 0
+        self._read_new_calls()  # outside any transaction, as this one reads every call
+        self._loans = dict(sorted(self._loans.items()))
+
+    def are_left(self) -> bool:
+        self._read_new_calls()
+        return bool(self._loans)
+
+    def hand_one_over(self) -> None:
+        """Hands over the newest message, in the transaction that asked whether any are left."""
+        _hand_over(self._db, *self._loans.popitem())
+
+    def _read_new_calls(self) -> None:
+        query = """
+            SELECT id, chat_id, api, base_id, layout, versions FROM visible_calls WHERE id > ? ORDER BY id
+        """
+        for call in self._db.execute(query, (self._through,)):
+            self._through = call["id"]
+            self._read(call)
+
+    def _read(self, call: Record) -> None:
+        db, positions = self._db, None
+        versions = threads.read_versions(call["versions"]) if call["versions"] else []
+        by_position = {version.position: version for version in versions}
+        query = "SELECT kind, key FROM messages WHERE id = ? AND chat_id IN deleted_chats"
+        for message_id, _ in layouts.borrowed(db, [call]):
+            if not (stored := db.execute(query, (message_id,)).fetchone()):
+                continue
+            loan, positions = self._loans.setdefault(message_id, _Loan(call)), positions or _positions(call)
+            if message_id not in positions:
+                loan.merged_into.add(min(other for other in positions if other > message_id))
+                continue
+            version = by_position.get(positions[message_id])
+            # Background with the same key differs only in a line that changes by itself, such as the date.
+            if not version or (stored["kind"] in BACKGROUND and stored["key"] == version.key):
+                loan.is_whole = True
+            elif not loan.is_whole:
+                self._threads.setdefault(call["chat_id"], (None, []))
+        if call["chat_id"] in self._threads:
+            ids = self._ids_of(call)
+            for version in versions:
+                if version.position < len(ids) and (held := self._loans.get(ids[version.position])):
+                    held.versions.append((call, version))
+                    held.is_whole |= not version.patch
+
+    def _ids_of(self, call: Record) -> list[int]:
+        last, ids = self._threads[call["chat_id"]]
+        if call["base_id"] == last:
+            layouts.apply(call["layout"], ids, int)
+        else:
+            ids = layouts.load(self._db, call["id"])
+        self._threads[call["chat_id"]] = call["id"], ids
+        return ids
+
+
+def _positions(call: Record) -> dict[int, int]:
+    """Returns the place of each message that a call does not have from its base."""
+    held = (None if in_base else one for in_base, run in layouts.runs_of(call["layout"]) for one in run)
+    return {message_id: at for at, message_id in enumerate(held) if message_id}
+
+
+def _hand_over(db: Connection, message_id: int, loan: _Loan) -> None:
+    """Gives a message to another chat, under the same id and without what every holder has cut from it."""
+    message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
+    if not (loan.is_whole or loan.versions or any(_holds(db, one, message) for one in loan.merged_into)):
+        return
+    message |= {"chat_id": loan.heir["chat_id"], "call_id": message["call_id"] and loan.heir["id"]}
+    if is_rewritten := bool(loan.versions) and not loan.is_whole:
+        message |= _as_first_held(db, message, loan.versions)
+        search.forget(db, f"id = {message_id:d}")
+    db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
+    db.execute(f"INSERT INTO messages VALUES ({', '.join('?' * len(message))})", list(message.values()))
+    if is_rewritten and message_id <= search.indexed_through(db):
+        search.index_between(db, message_id - 1, message_id)
+
+
+def _holds(db: Connection, message_id: int, part: dict[str, Any]) -> bool:
+    """Tells whether a message still has the text of one that was merged into it."""
+    api, json = messages.wire_of(db, message_id)
+    return bool(api) and part["content"].strip() in storable(
+        FORMATS[str(api)].parse(json).with_role(part["role"]).text
+    )
+
+
+def _as_first_held(
+    db: Connection, message: dict[str, Any], versions: list[tuple[Record, Version]]
+) -> dict[str, Any]:
+    """Returns the columns that make a message its first version, and makes the others patches of that."""
+    (call, first), (api, stored) = versions[0], messages.wire_of(db, message["id"])
+    json = threads.patched(stored, first.patch)
+    for holder, version in versions:
+        threads.repatch(db, holder["id"], version.position, stored, json)
+    # Blocks that were merged into it have rows of their own.
+    texts = {part.text for part in FORMATS[api].parse(stored).texts} if api else set()
+    merged = {text for text in texts if storable(text) not in message["content"]}
+    held = FORMATS[call["api"]].parse(json)
+    held = held.with_parts([part for part in held.parts if part.kind != "text" or part.text not in merged])
+    stamp_on = [stamp.on for stamp in first.stamps if stamp.moment.at == message["created_at"]]
+    return {
+        "api": call["api"],
+        "wire": f"[{json.decode()}]",
+        "content": storable(held.text),
+        "tool_calls": messages.tool_calls_of(held),
+        "attachments": len(held.attachments),
+        "key": message["key"] and first.key,
+        "stamp_on": stamp_on[-1] if stamp_on else None,
+        "date_line": None,
+    }
