@@ -111,6 +111,7 @@ $("composer").addEventListener("submit", send);
 $("text").addEventListener("input", () => setDraft(chat.name, $("text").value));
 $("text").addEventListener("keydown", (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event));
 addEventListener("storage", () => draw()); // another tab has changed a draft
+addEventListener("sendended", reloadConversation); // its messages show whether another tab's text arrived
 scroller.addEventListener("keydown", (event) => {
   if (event.target !== scroller || !["Home", "End"].includes(event.key)) return;
   event.preventDefault();
