@@ -65,6 +65,22 @@ def test_a_session_is_one_chat_with_one_prompt_through_compaction_and_a_restart(
     assert world.column("SELECT count(*) FROM messages WHERE content LIKE '%Help with code.%'") == [1]
 
 
+@pytest.mark.parametrize(
+    ("opening", "shown"),
+    [
+        ([blocks(reminder("Be brief."), "Anew"), ENVIRONMENT], ["Anew"]),
+        ([user(SUMMARY), blocks(reminder("Be brief."), "Anew")], ["Fix the bug", "Anew"]),
+        ([blocks(reminder("Be brief."), SUMMARY, "Anew"), ENVIRONMENT], ["Fix the bug", "Anew"]),
+    ],
+)
+def test_a_rewind_to_the_start_replaces_the_first_message_and_a_summary_does_not(
+    world, claude, opening, shown
+):
+    claude.history = list(opening)
+    claude.say()
+    assert [row["content"] for row in world.objects("history", "--role", "user")] == shown
+
+
 TIDY = "<command-message>tidy</command-message>\n<command-name>/tidy</command-name>\n"
 
 

@@ -153,6 +153,19 @@ def test_a_chat_is_read_along_its_current_branch(world, api):
     assert shown("--role", "user") == ["one", "two", "three", "four"]
 
 
+@pytest.mark.parametrize(("agent", "is_edit"), [("opencode/1", True), ("script", False)])
+def test_an_edited_first_message_is_a_branch_unless_a_script_may_be_asking_anew(world, api, agent, is_edit):
+    client = Client(world, api, {"User-Agent": agent, "X-Session-Id": "s"})
+    client.say("one")
+    client.say("two")
+    first_try, client.history = client.history, []
+    client.say("one, edited at some length")
+    assert found(world) == ["one", "two"] * (not is_edit) + ["one, edited at some length"]
+    client.history = first_try
+    client.say("three")
+    assert found(world) == ["one", "two", *["one, edited at some length"] * (not is_edit), "three"]
+
+
 def test_what_a_client_leaves_out_or_sums_up_stays_on_the_branch(world):
     client = Client(world, headers={"User-Agent": "opencode/1", "X-Session-Id": "s"})
     client.say("one")

@@ -44,6 +44,20 @@ def yesterday(world):
     return f"{day:%a %Y-%m-%d}"
 
 
+def test_a_merged_chat_is_listed_and_read_in_time_order(world, new_world):
+    other = new_world().start()
+    world.send("shared")
+    other.cli("import", "-", input=world.cli("export").stdout)
+    other.at("2026-03-30 10:00").send("there")
+    world.at("2026-03-30 11:00").send("here")
+    world.cli("import", "-", input=other.cli("export").stdout)
+    order = world.column("SELECT id FROM history ORDER BY created_at, id")
+    assert order != sorted(order)
+    _, listed, read = use(world, ("list_history", {}), ("read_history", {"id": order[2]}))
+    assert (ids(listed), ids(read)) == ([order[0], order[4]], order)
+    assert world.objects("chats")[0]["last_message"] == "reply 3"
+
+
 def test_the_official_client_finds_lists_and_reads_what_was_said_yesterday(world, yesterday):
     world.send("The backfill is done")
     world.stop()

@@ -41,7 +41,6 @@ def page(browser, world):
     page.may_lose_requests, page.write, page.stop_daemon = False, write, stop_daemon
     page.box, page.said = page.get_by_label("Message", exact=True), page.locator("article .body")
     page.open = lambda place="": page.goto(address + place)
-    page.loaded = lambda: page.locator("#title", has_text="default").wait_for()
     page.choose = lambda chat: page.locator("#chats").get_by_text(chat, exact=True).click()
     yield page
     context.close()

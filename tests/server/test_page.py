@@ -356,15 +356,74 @@ def test_a_draft_that_the_browser_has_no_room_for_is_kept_and_sent_whole(world, 
     assert world.said()[-1] == long
 
 
-def test_a_message_whose_answer_was_lost_does_not_stay_in_the_box(world, page):
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_second_tab_cannot_send_a_draft_that_is_on_its_way(world, page, arrives):
+    delay = """
+        const plain = fetch;
+        fetch = (address, options) => address !== "-/submit" ? plain(address, options)
+            : new Promise((resume) => (window.release = resume)).then(() => plain(address, options));
+        undefined
+    """
+    world.send("hi")
+    page.open("#chat=default")
+    (other := page.context.new_page()).goto(page.url)
+    other.evaluate(delay)
+    other.locator("#text").fill("once")
+    expect(page.box).to_have_value("once")
+    other.locator("#text").press("Enter")
+    expect(page.box).to_have_value("")
+    page.write(" and more")
+    if arrives:
+        other.evaluate("release()")
+        expect(page.said).to_have_count(4)
+        expect(other.locator("#text")).to_have_value(" and more")
+    else:
+        other.close()
+        expect(page.box).to_have_value("once and more")
+    assert world.said() == ["hi", "once"][: 1 + arrives]
+
+
+def test_there_is_no_box_to_lose_text_in_before_a_chat_is_open(world, page):
+    held = []
+    page.route("**/-/app.js", lambda route: held.append(route))
+    with page.expect_request("**/-/app.js"):
+        page.goto(world.url(), wait_until="commit")
+    expect(page.get_by_role("button", name="New chat")).to_be_visible()
+    expect(page.box).to_be_hidden()
+    held[0].continue_()
+    page.write("at once")
+    expect(page.said).to_have_text(["at once", "reply 1"])
+
+
+def test_a_merged_chat_is_shown_in_time_order_from_either_end(world, new_world, page):
+    other = new_world().start()
+    world.send("0")
+    other.cli("import", "-", input=world.cli("export").stdout)
+    for number in range(1, 40):
+        (world, other)[number % 2].at(f"2026-03-30 10:{number:02}").send(str(number))
+    world.cli("import", "-", input=other.cli("export").stdout)
+    typed, order = page.locator("article.user .body"), list(map(str, range(40)))
+    page.open("#chat=default")
+    expect(typed).to_have_text(order[15:])
+    page.get_by_role("button", name="Earlier messages").click()
+    expect(typed).to_have_text(order)
+    page.get_by_role("button", name="Start").click()
+    expect(typed).to_have_text(order[:25])
+    page.get_by_role("button", name="Later messages").click()
+    expect(typed).to_have_text(order)
+
+
+@pytest.mark.parametrize("before_any_news", [False, True])
+def test_a_message_whose_answer_was_lost_does_not_stay_in_the_box(world, page, before_any_news):
     def lose_the_answer(route):
         route.fetch()
         route.abort()
 
     page.may_lose_requests = True
     page.route("**/-/submit", lose_the_answer)
-    page.open()
-    page.loaded()
+    if before_any_news:
+        page.route(re.compile("/-/news"), lambda route: None, times=1)
+    page.open("#chat=default")
     page.write("once")
     expect(page.said).to_have_text(["once", "reply 1"])
     expect(page.box).to_have_value("")
@@ -391,7 +450,6 @@ def test_a_reply_goes_on_while_other_chats_are_used_and_over_a_reload(world, pag
 def test_stopping_keeps_each_message_once_and_retry_goes_on(world, page, how):
     world.provider.will(Pause(say("half", "more"), after="half"))
     page.open()
-    page.loaded()
     page.write("one")
     expect(page.locator(".streaming")).to_have_text("half")
     page.write("two")
@@ -538,6 +596,5 @@ def test_a_slow_provider_is_told_of_in_the_pages_terms(world, page, monkeypatch)
     monkeypatch.setattr("clawmini.chats.turn.SLOW_SECONDS", 0.01)
     world.provider.will(Pause(say("late")))
     page.open()
-    page.loaded()
     page.write("hi")
     expect(page.locator("#live .notice")).to_have_text("still waiting for openai-chat")

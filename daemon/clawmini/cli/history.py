@@ -37,11 +37,13 @@ def history(arguments: Namespace) -> None:
             replaced=arguments.all,
         )
 
+        reader = browse.Reader(db)
+
         def show_all(messages: Iterable[Record]) -> None:
-            _show(messages, arguments, query, Branches(db))
+            _show(messages, arguments, query, reader.branches)
 
         def show_every(wanted: browse.Filter) -> None:
-            with closing(browse.every(db, wanted)) as messages:  # before the database, if the reader leaves
+            with closing(reader.every(wanted)) as messages:  # before the database, if the reader leaves
                 show_all(messages)
 
         if query:
@@ -50,17 +52,16 @@ def history(arguments: Namespace) -> None:
                 show_all(reversed(list(first)) if arguments.follow else first)
                 if sys.stdout.isatty() and next(hits, None):
                     note(f"These are the newest {arguments.n}; -n 0 shows all.")
-        elif merged := browse.merged(db, wanted):
-            show_all(_last(merged, arguments.n))
         elif arguments.n == ALL:
             show_every(wanted)
         else:
-            show_all(_last(browse.messages(db, wanted, arguments.n + 1), arguments.n))
+            show_all(_last(reader.last(wanted, arguments.n + 1), arguments.n))
         while arguments.follow:
             sys.stdout.flush()
             time.sleep(POLL_SECONDS)
             shown, newest = newest, browse.newest_id(db)
             if newest > shown:
+                reader = browse.Reader(db)  # the branches may have changed
                 added = wanted._replace(
                     among=chats.matching(db, arguments.client, arguments.project),
                     after_id=shown,

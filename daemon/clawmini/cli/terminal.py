@@ -87,7 +87,7 @@ class _Terminal:
         self._name = name
         self._say(f"Chat {name}. /help lists the commands.")
         if chat_id := chats.find(self._db, name):
-            for message in browse.messages(self._db, browse.Filter(chat_id), _EARLIER_MESSAGES):
+            for message in browse.Reader(self._db).last(browse.Filter(chat_id), _EARLIER_MESSAGES):
                 self._show(message)
 
     def _send(self, text: str) -> None:

@@ -36,8 +36,7 @@ def export(arguments: Namespace) -> None:
 def _as_markdown(db: Connection, name: str) -> None:
     """Prints a chat as Markdown. Each message is fenced, so that it cannot spill into the next."""
     show(f"# {re.sub(r'([^A-Za-z0-9 ./-])', _escape, one_line(name))}\n")
-    wanted = browse.Filter(chats.require(db, name))
-    for message in browse.merged(db, wanted) or browse.every(db, wanted):
+    for message in browse.Reader(db).every(browse.Filter(chats.require(db, name))):
         text = inert(browse.body(message))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         show(f"**{browse.speaker(message)}**, {when(message)}\n\n{fence}text\n{text}\n{fence}\n")

@@ -1,10 +1,13 @@
 """Reads history for people: a page of messages costs the same however many are stored."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from functools import cache
 from heapq import merge
 from itertools import islice
+from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -51,28 +54,76 @@ class Filter(NamedTuple):
     through: int | None = None  # take the branch with this message in place of the current one
 
 
-def messages(db: Connection, wanted: Filter, limit: int) -> list[Record]:
-    """Returns the last `limit` that match, oldest first."""
-    with closing(_matching(db, wanted, backwards=True)) as matching:
-        last = list(islice(matching, limit))[::-1]
-    return last if wanted.chat_id is not None else sorted(last, key=itemgetter("at"))
+class Reader:
+    """Lists messages along their chats' branches.
 
+    Within a chat the order is the conversation's, whatever the clock did. That is the order of the ids,
+    unless the chat went on in two workspaces.
+    """
 
-def every(db: Connection, wanted: Filter) -> Generator[Record, None, None]:
-    """Yields all that match, oldest first, one at a time."""
-    return _matching(db, wanted, backwards=False)
+    def __init__(self, db: Connection) -> None:
+        self._db, self.branches = db, Branches(db)
+        self._places = cache(lambda chat_id: {one: at for at, one in enumerate(merged_order(db, chat_id))})
 
+    def place(self, chat_id: int, row_id: int) -> float:
+        """Returns a number that sorts a chat's messages. An id that it lacks comes first, or last if new."""
+        places = self._places(chat_id)
+        if not places or row_id in places:
+            return places.get(row_id, row_id)
+        return inf if row_id > max(places) else -1
 
-def merged(db: Connection, wanted: Filter) -> list[Record]:
-    """Returns what matches of a chat that went on in two workspaces, as its model gets it; else nothing."""
-    order = [] if wanted.chat_id is None else merged_order(db, wanted.chat_id)
-    places = {row_id: place for place, row_id in enumerate(order)}
-    return sorted(every(db, wanted), key=lambda row: places.get(row["id"], -1)) if order else []
+    def last(self, wanted: Filter, limit: int, before: int | None = None) -> list[Record]:
+        """Returns the last `limit` that match, or those before a message of the chat, oldest first."""
+        with closing(self._matching(wanted, before, backwards=True)) as matching:
+            last = list(islice(matching, limit))[::-1]
+        return last if wanted.chat_id is not None else sorted(last, key=itemgetter("at"))
+
+    def every(self, wanted: Filter, start: int | None = None) -> Generator[Record, None, None]:
+        """Yields all that match, or those from a message of the chat on, oldest first, one at a time."""
+        return self._matching(wanted, start, backwards=False)
+
+    def _matching(
+        self, wanted: Filter, edge: int | None, *, backwards: bool
+    ) -> Generator[Record, None, None]:
+        with ExitStack() as stack:
+            self._db.execute("BEGIN")  # the branches and the messages must be seen at one moment
+            stack.callback(self._db.rollback)
+            is_merged = wanted.chat_id is not None and self._places(wanted.chat_id)
+            read = self._by_place if is_merged else self._by_index
+            for row in stack.enter_context(closing(read(wanted, edge, backwards))):
+                chat_id = wanted.chat_id or row["chat_id"]  # a fork's branch, for what it took over
+                if wanted.replaced or row["id"] not in self.branches.of(chat_id, wanted.through).hidden:
+                    yield row
+
+    def _by_index(self, wanted: Filter, edge: int | None, backwards: bool) -> Generator[Record, None, None]:
+        db, direction = self._db, "DESC" if backwards else "ASC"
+        by_id = wanted.chat_id is not None or wanted.after_id is not None
+        order = f"m.id {direction}" if by_id else f"{_AT} {direction}, m.id {direction}"
+        if edge is not None and backwards:
+            wanted = wanted._replace(before_id=min(edge, wanted.before_id or edge))
+        elif edge is not None:
+            wanted = wanted._replace(after_id=max(edge - 1, wanted.after_id or 0))
+        conditions = [_among(db, wanted), *_conditions(wanted)]
+        with ExitStack() as stack:
+            selects = [_select([scope, *conditions], order) for scope in _scopes(db, wanted.chat_id)]
+            cursors = [stack.enter_context(closing(db.execute(one, wanted._asdict()))) for one in selects]
+            yield from merge(*cursors, key=itemgetter("id"), reverse=backwards)
+
+    def _by_place(self, wanted: Filter, edge: int | None, backwards: bool) -> Generator[Record, None, None]:
+        chat_id = wanted.chat_id or 0
+        conditions = " AND ".join(["chat_id = :chat_id", among(wanted.among), *_conditions(wanted)])
+        found = self._db.execute(f"SELECT id FROM visible_messages AS m WHERE {conditions}", wanted._asdict())
+        places = sorted((self._places(chat_id).get(row_id, -1), row_id) for (row_id,) in found)
+        if edge is not None:
+            split = bisect_left(places, (self.place(chat_id, edge), 0))
+            places = places[:split] if backwards else places[split:]
+        for _, row_id in reversed(places) if backwards else places:
+            yield from filter(None, [message(self._db, row_id)])
 
 
 def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, None, None]:
     """Yields the messages that a search finds in any branch, newest first."""
-    db.create_function("has_literals", 1, query.has_literals)
+    search.prepare(db, query)
     conditions = _conditions(wanted) + ["has_literals(content)"] * bool(query.literals)
     with ExitStack() as stack:
         db.execute("BEGIN")  # the index and the messages must be seen at one moment
@@ -88,7 +139,8 @@ def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, Non
             ids = range(max(ids.start, min(held)), min(ids.stop, max(held) + 1))
         if any(term.is_indexed for term in query.terms):
             condition = " AND ".join([*conditions, among(wanted.among, "+chat_id")])
-            for row_id in search.newest_first(db, query, condition, wanted._asdict(), ids):
+            within = among(wanted.among) if _hold_few(db, wanted.among) else None
+            for row_id in search.newest_first(db, query, condition, wanted._asdict(), ids, within):
                 yield from filter(None, [message(db, row_id)])
         else:
             select = _select([*conditions, _among(db, wanted)], f"{_AT} DESC, m.id DESC")
@@ -108,13 +160,15 @@ def turn_start(db: Connection, chat_id: int) -> int:
 
 def activity(db: Connection, wanted: Filter, limit: int) -> list[Record]:
     """Lists the chats with messages in a period, latest first, and their first and last requests in it."""
-    asked = "iif('user' IN (role, display_role), m.id, NULL)"
+    timed = f"printf('%s%016d', {_AT}, m.id)"  # sorts by time, and ends in the id
+    asked = f"iif('user' IN (role, display_role), {timed}, NULL)"
+    first, last = (f"0 + substr(coalesce({end}({asked}), {end}({timed})), -16)" for end in ("min", "max"))
     recent = f"SELECT id FROM chats WHERE {among(wanted.among, 'id')} ORDER BY active_at DESC LIMIT {limit:d}"
     scope = _among(db, wanted) if wanted.since or wanted.until else f"chat_id IN ({recent})"
     query = f"""
         SELECT name AS chat, client, project, count, began, ended, first, last FROM (
             SELECT chat_id, count(*) AS count, min({_AT}) AS began, max({_AT}) AS ended,
-                coalesce(min({asked}), min(m.id)) AS first, coalesce(max({asked}), max(m.id)) AS last
+                {first} AS first, {last} AS last
             FROM visible_messages AS m WHERE {" AND ".join([scope, *_conditions(wanted)])} GROUP BY +chat_id
         ) JOIN chats ON chats.id = chat_id ORDER BY ended DESC LIMIT {limit:d}
     """
@@ -163,22 +217,6 @@ def newest_id(db: Connection) -> int:
     return int(db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()[0])
 
 
-def _matching(db: Connection, wanted: Filter, *, backwards: bool) -> Generator[Record, None, None]:
-    """Yields what matches. Within a chat the order is the conversation's, whatever the clock did."""
-    direction = "DESC" if backwards else "ASC"
-    by_id = wanted.chat_id is not None or wanted.after_id is not None
-    order = f"m.id {direction}" if by_id else f"{_AT} {direction}, m.id {direction}"
-    with ExitStack() as stack:
-        db.execute("BEGIN")  # the branches and the messages must be seen at one moment
-        stack.callback(db.rollback)
-        conditions = [_among(db, wanted), *_conditions(wanted)]
-        selects = [_select([scope, *conditions], order) for scope in _scopes(db, wanted.chat_id)]
-        cursors = [stack.enter_context(closing(db.execute(select, wanted._asdict()))) for select in selects]
-        rows = merge(*cursors, key=itemgetter("id"), reverse=backwards)
-        branches = Branches(db, wanted.through)
-        yield from (row for row in rows if wanted.replaced or not branches.is_replaced(row, wanted.chat_id))
-
-
 def _select(conditions: list[str], order: str) -> str:
     return f"""
         SELECT {_COLUMNS} FROM visible_messages AS m CROSS JOIN chats ON chats.id = chat_id
@@ -188,17 +226,21 @@ def _select(conditions: list[str], order: str) -> str:
 
 def _among(db: Connection, wanted: Filter) -> str:
     """Returns the condition for the wanted chats. It uses their index only if they hold few messages."""
-    if wanted.among is None:
-        return "1"
-    count = f"SELECT count(*) FROM (SELECT 1 FROM messages WHERE {among(wanted.among)} LIMIT {_FEW})"
-    return among(wanted.among, "chat_id" if db.execute(count).fetchone()[0] < _FEW else "+chat_id")
+    return among(wanted.among, "chat_id" if _hold_few(db, wanted.among) else "+chat_id")
+
+
+def _hold_few(db: Connection, chat_ids: list[int] | None) -> bool:
+    count = f"SELECT count(*) FROM (SELECT 1 FROM messages WHERE {among(chat_ids)} LIMIT {_FEW})"
+    return chat_ids is not None and db.execute(count).fetchone()[0] < _FEW
 
 
 def _scopes(db: Connection, chat_id: int | None) -> list[str]:
     """Returns the conditions for a chat's own messages, and for those that it took over as a fork."""
     if chat_id is None:
         return ["1"]
-    taken_over = f"m.id IN (SELECT value FROM json_each('{json.dumps(_first_request(db, chat_id))}'))"
+    if not (held := _first_request(db, chat_id)):
+        return ["chat_id = :chat_id"]
+    taken_over = f"m.id IN (SELECT value FROM json_each('{json.dumps(held)}'))"
     return ["chat_id = :chat_id", f"{taken_over} AND +chat_id != :chat_id"]
 
 

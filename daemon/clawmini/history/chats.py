@@ -167,6 +167,10 @@ def latest(
     db: Connection, limit: int, chat_ids: list[int] | None = None, since: str | None = None
 ) -> list[Record]:
     """Lists chats by latest activity, with the start of each last message. A negative limit means all."""
+    said = f"""
+        SELECT id FROM visible_messages AS m
+        WHERE chat_id = chats.id AND {NOT_BACKGROUND} AND role != 'tool' AND content != '' AND NOT {QUIET}
+    """
     query = f"""
         SELECT name, client, project, active_at, style,
             (
@@ -174,11 +178,10 @@ def latest(
                 WHERE session = chats.parent_session AND active_at IS NOT NULL ORDER BY id DESC LIMIT 1
             ) AS parent,
             coalesce(substr(content, 1, 200), '') AS last_message
-        FROM chats LEFT JOIN messages ON messages.id = (
-            SELECT id FROM visible_messages AS m
-            WHERE chat_id = chats.id AND {NOT_BACKGROUND}
-                AND role != 'tool' AND content != '' AND NOT {QUIET}
-            ORDER BY id DESC LIMIT 1
+        FROM chats LEFT JOIN messages ON messages.id = iif(
+            merged,
+            ({said} ORDER BY coalesce(created_at, stored_at) DESC, id DESC LIMIT 1),
+            ({said} ORDER BY id DESC LIMIT 1)
         )
         WHERE active_at >= ? AND {among(chat_ids, "+chats.id")} ORDER BY active_at DESC, chats.id DESC LIMIT ?
     """

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from clawmini.errors import ClawminiError
 
@@ -66,6 +66,35 @@ def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) 
         for pragma in ("foreign_keys", "secure_delete", "fullfsync", "checkpoint_fullfsync"):
             db.execute(f"PRAGMA {pragma} = ON")
     return db
+
+
+class Readers:
+    """Lends read-only connections to threads. One that is used again has its statements compiled."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._most_idle = path, 2
+        self._idle: list[Connection] = []
+
+    @contextmanager
+    def lent(self) -> Iterator[Connection]:
+        try:
+            try:
+                db = self._idle.pop()
+            except IndexError:
+                db = connect(self._path)
+            with ExitStack() as stack:
+                stack.callback(db.close)
+                yield db
+                if len(self._idle) < self._most_idle:
+                    stack.pop_all()
+                    self._idle.append(db)
+        except sqlite3.Error as error:
+            raise explain(self._path, error) from None
+
+    def close(self) -> None:
+        idle, self._idle, self._most_idle = self._idle, [], 0
+        for db in idle:
+            db.close()
 
 
 @contextmanager

@@ -59,9 +59,11 @@ class Term(NamedTuple):
             is_spaced = letter.isascii() or not re.match(_UNSPACED, letter)
             return boundary if letter.isalnum() and is_spaced else ""
 
-        body = r"[\W_]+".join(map(re.escape, _bare(self.text).split() or [self.text]))
+        first, *others = _bare(self.text).split() or [self.text]
+        # What comes before the first letter is checked after it, so that the search can skip to that letter.
+        start = re.escape(first[0]) + edge(self.text[0], r"(?<![^\W_].)")
         end = edge(self.text[-1], r"[^\W_]*" if self.is_prefix else r"(?![^\W_])")
-        return edge(self.text[0], r"(?<![^\W_])") + body + end
+        return start + r"[\W_]+".join(map(re.escape, (first[1:], *others))) + end
 
 
 class Query:
@@ -110,7 +112,7 @@ class Query:
             near = (span for span in spans[at : at + 20] if span[1] <= spans[at][0] + length - lead)
             return len({text[start:end].lower() for start, end in near})
 
-        first = spans[max(range(len(spans)), key=variety)][0] if spans else 0
+        first = spans[max(range(len(spans)), key=variety) if spans[1:] else 0][0] if spans else 0
         start = max(0, min(first - lead, len(text) - length))
         if start:
             start = text.find(" ", start, min(first, start + lead)) + 1 or start

@@ -13,7 +13,6 @@ from msgspec import Meta, Struct
 from clawmini.errors import ClawminiError
 from clawmini.formats.message import Tool
 from clawmini.history import browse, chats, layouts
-from clawmini.history.branches import Branches
 from clawmini.history.database import Connection, Record, storable
 from clawmini.history.query import Query
 from clawmini.stamps.moment import Zone
@@ -68,7 +67,7 @@ class Read(Struct, forbid_unknown_fields=True):
 class Recall:
     def __init__(self, db: Connection, now: datetime, zone: Zone) -> None:
         self.db, self.now, self.zone = db, now, zone
-        self._branches = Branches(db)
+        self._reader = browse.Reader(db)
 
     def run(self, name: str, arguments: dict[str, Any] | None) -> str:
         """Runs a tool, and returns its result as text of a bounded size."""
@@ -99,9 +98,8 @@ class Recall:
 
     def activity(self, asked: Activity) -> str:
         def describe(chat: Record) -> str:
-            ends = filter(
-                None, (browse.message(self.db, end) for end in sorted({chat["first"], chat["last"]}))
-            )
+            ids = dict.fromkeys((chat["first"], chat["last"]))
+            ends = filter(None, (browse.message(self.db, end) for end in ids))
             lines = [f"{self._heading(end)}: {Query('').excerpt(browse.body(end), _EXCERPT)}" for end in ends]
             span = f"{self._local(chat['began'])} to {self._local(chat['ended'])}"
             return "\n".join([f"{chat['count']} message(s), {span}{self._place(chat)}", *lines])
@@ -114,9 +112,9 @@ class Recall:
         if message is None:
             raise ClawminiError(f"there is no message #{asked.id}")
         wanted = browse.Filter(message["chat_id"], through=asked.id)
-        earlier = browse.messages(self.db, wanted._replace(before_id=asked.id), asked.before)
-        with closing(browse.every(self.db, wanted._replace(after_id=asked.id))) as following:
-            later = list(islice(following, asked.after))
+        earlier = self._reader.last(wanted, asked.before, asked.id)
+        with closing(self._reader.every(wanted, asked.id)) as following:
+            later = list(islice((one for one in following if one["id"] != asked.id), asked.after))
         entries = [
             *(self._entry(one, 0, _NEIGHBOUR) for one in earlier),
             self._entry(message, asked.offset, _WHOLE),
@@ -175,7 +173,7 @@ class Recall:
 
     def _heading(self, message: Record) -> str:
         when = self._local(message["created_at"]) if message["created_at"] else "time unknown"
-        replaced = " (later replaced)" if self._branches.is_replaced(message) else ""
+        replaced = " (later replaced)" if self._reader.branches.is_replaced(message) else ""
         return f"#{message['id']} {when} {browse.speaker(message)}{replaced}"
 
     def _place(self, row: Record) -> str:

@@ -105,20 +105,23 @@ def start_purge(db: Connection) -> None:
     db.execute("INSERT INTO search (search, rank) VALUES ('merge', -1)")
 
 
+def prepare(db: Connection, query: Query) -> None:
+    """Readies a connection for a search. Redefining a function makes SQLite compile all statements anew."""
+    db.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.vocabulary USING fts5vocab (main, search, instance)")
+    if query.literals:
+        db.create_function("has_literals", 1, query.has_literals)
+
+
 def newest_first(
-    db: Connection, query: Query, condition: str, values: dict[str, Any], ids: range
+    db: Connection, query: Query, condition: str, values: dict[str, Any], ids: range, within: str | None
 ) -> Iterator[int]:
     """Yields the ids of the messages that hold a query's words and meet a condition, by falling time.
 
     The index is in the order of ids, and an import gives old messages new ids. So it is read in blocks,
     the one with the latest message first, and a hit waits until no unread block can hold a later one.
-    This must run in a transaction, whose rollback drops the temporary tables.
+    Blocks with no message that meets `within` are passed over.
+    This must run after `prepare`, in a transaction, whose rollback drops the temporary table.
     """
-    db.create_function("words", 1, words, deterministic=True)
-    definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
-    db.execute(definition.replace("search", "temp.recent", 1))
-    _fill(db, "recent", max(indexed_through(db), ids.start - 1), ids.stop)
-    db.execute("CREATE VIRTUAL TABLE temp.vocabulary USING fts5vocab (main, search, instance)")
     terms = [term for term in query.terms if term.is_indexed]
     matches = {
         "recent": " AND ".join(map(_phrase, terms)),
@@ -129,15 +132,23 @@ def newest_first(
         select = f"""
             SELECT coalesce(created_at, stored_at), m.id
             FROM {table} (:match) AS hit CROSS JOIN visible_messages AS m ON m.id = hit.rowid
-            WHERE hit.rowid >= {max(start, ids.start)} AND hit.rowid < {min(stop, ids.stop)} AND {condition}
+            WHERE hit.rowid >= :start AND hit.rowid < :stop AND {condition}
         """
-        return list(map(tuple, db.execute(select, values | {"match": matches[table]})))
+        asked = {"match": matches[table], "start": max(start, ids.start), "stop": min(stop, ids.stop)}
+        return list(map(tuple, db.execute(select, values | asked)))
 
-    listing = (
-        "SELECT block, latest FROM search_blocks WHERE block BETWEEN ? AND ? AND latest >= ? ORDER BY 2 DESC"
-    )
+    listing = f"""
+        SELECT block, latest FROM search_blocks WHERE block BETWEEN ? AND ? AND latest >= ?
+        {f"AND block IN (SELECT id / {BLOCK} FROM messages WHERE {within})" if within else ""} ORDER BY 2 DESC
+    """
     blocks = db.execute(listing, (ids.start // BLOCK, ids.stop // BLOCK, values["since"] or "")).fetchall()
-    waiting, count = hits("recent", ids.start, ids.stop), 1
+    waiting, count = [], 1
+    if (indexed := max(indexed_through(db), ids.start - 1)) < ids.stop - 1:
+        db.create_function("words", 1, words, deterministic=True)
+        definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
+        db.execute(definition.replace("search", "temp.recent", 1))
+        _fill(db, "recent", indexed, ids.stop)
+        waiting = hits("recent", ids.start, ids.stop)
     while blocks or waiting:
         batch, blocks, count = sorted(block for block, _ in blocks[:count]), blocks[count:], count * 2
         for _, adjacent in groupby(enumerate(batch), lambda pair: pair[1] - pair[0]):

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from clawmini.chats.service import ChatService
 from clawmini.chats.turn import Backend
-from clawmini.history import browse, database, schema
+from clawmini.history import browse, database
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
 from clawmini.server.views import Views
@@ -44,7 +44,7 @@ class Page:
             service,
         )
         self._run = os.urandom(4).hex()  # tells this daemon's counts from an earlier one's
-        self._is_closed = False
+        self._readers, self._is_closed = database.Readers(self._store.path), False
 
     def routes(self) -> dict[tuple[str, str], Handler]:
         files = {f"-/{file.name}": file for file in (Path(__file__).parent / "web").iterdir()}
@@ -57,6 +57,7 @@ class Page:
     def close(self) -> None:
         """Ends the waits for news, which would hold up the daemon's stop."""
         self._is_closed = True
+        self._readers.close()
 
     async def _read(self, view: Callable[[Views], object], request: web.BaseRequest) -> web.Response:
         # Taken together, so that a reply is shown either as it streams or as it is stored.
@@ -67,7 +68,7 @@ class Page:
         settings, now = self._settings.current(), self._now()
 
         def work() -> web.Response:
-            with schema.opened(self._store.path) as db:
+            with self._readers.lent() as db:
                 found = view(Views(db, request.query, settings, now, newest, progress))
             # A browser tells the kinds of bitmap apart by their bytes.
             return (

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -118,7 +118,9 @@ class Views:
         for hit in found[:limit]:
             text = query.excerpt(strip_stamp(hit["content"], hit["style"]), _EXCERPT)
             row = {"chat": hit["chat"], "message": hit["id"], "when": self._brief(hit["at"]), "text": text}
-            rows.append(row | {"words": _words(query, text), "replaced": branches.is_replaced(hit)})
+            rows.append(
+                row | {"words": _words(query, text.strip("…")), "replaced": branches.is_replaced(hit)}
+            )
         return {"rows": rows, "more": len(found) > limit}
 
     def _conversation(self) -> Json:
@@ -128,9 +130,10 @@ class Views:
         """
         chat_id, sought = chats.find(self.db, self.query.get("chat", "")), self._number("message")
         wanted = browse.Filter(chat_id or 0, quiet=True, through=sought, before_id=self.newest_id + 1)
-        rows, has_earlier, has_later = self._stretch(wanted)
+        reader = browse.Reader(self.db)
+        rows, has_earlier, has_later = self._stretch(reader, wanted)
         ids = [row["id"] for row in rows]
-        branch = Branches(self.db, sought).of(chat_id or 0)
+        branch = reader.branches.of(chat_id or 0, sought)
         marks, endings = messages.marks_of(self.db, ids), calls.endings(self.db, chat_id or 0, ids)
         known = range(self._number("known_first") or 0, (self._number("known_last") or -1) + 1)
         shown = [
@@ -152,29 +155,31 @@ class Views:
             "messages": shown,
             "has_earlier": has_earlier,
             "has_later": has_later,
-            "is_replaced": sought in Branches(self.db).of(chat_id or 0).hidden if sought else False,
+            "is_replaced": sought in reader.branches.of(chat_id or 0).hidden,
             "words": _words(Query(self.query.get("find", "")), hit),
             "live": self._live(),
         }
 
-    def _stretch(self, wanted: browse.Filter) -> tuple[list[Record], bool, bool]:
+    def _stretch(self, reader: browse.Reader, wanted: browse.Filter) -> tuple[list[Record], bool, bool]:
         """Returns the messages from `first` to `last`, with so many `earlier` and `later` ones.
 
         The default is the chat's end. Earlier messages fill up a stretch that is short of a page.
         """
         end = self.newest_id + 1
-        first, last = (min(end, self._number(name) or end) for name in ("first", "last"))
+        first, last = (end if at is None else min(end, at) for at in map(self._number, ("first", "last")))
         later = self._number("later") or 0
         rows: list[Record] = []
-        with closing(browse.every(self.db, wanted._replace(after_id=first - 1))) as following:
-            has_later = False
-            for row in following:
-                later -= row["id"] > last
-                if has_later := later < 0:
-                    break
-                rows.append(row)
+        has_later, place = False, partial(reader.place, wanted.chat_id or 0)
+        if first < end:
+            with closing(reader.every(wanted, first)) as following:
+                last_place = place(last)
+                for row in following:
+                    later -= place(row["id"]) > last_place
+                    if has_later := later < 0:
+                        break
+                    rows.append(row)
         count = max(self._number("earlier") or 0, PAGE_SIZE - len(rows))
-        earlier = browse.messages(self.db, wanted._replace(before_id=first), count + 1)
+        earlier = reader.last(wanted, count + 1, first)
         return earlier[len(earlier) > count :] + rows, len(earlier) > count, has_later
 
     def _offer_retry(self, chat_id: int, last: Json) -> None:
@@ -215,7 +220,7 @@ class Views:
             | {
                 "text": text,
                 "left_out": len(whole) - len(text),
-                "html": _render(text) if row["role"] == "assistant" else None,
+                "html": _render_stored(text) if row["role"] == "assistant" else None,
                 "partial": row["partial"],
                 "is_failure": row["kind"] == "log" and bool(row["parent_id"]),  # of a reminder
                 "call": row["call_id"] if row["created_at"] and row["style"] else None,
@@ -294,11 +299,16 @@ def _spell(part: Part) -> str:
 
 
 def _render(text: str) -> str | None:
-    return str(_markdown().render(text)) if len(text) <= _LONGEST_MARKDOWN else None
+    if len(text) > _LONGEST_MARKDOWN:
+        return None
+    return str(_markdown(linkify=bool(_LINK.search(text))).render(text))  # which takes a third of the time
+
+
+_render_stored = lru_cache(maxsize=2 * PAGE_SIZE)(_render)  # for going back and forth between chats
 
 
 @cache
-def _markdown() -> "MarkdownIt":
+def _markdown(*, linkify: bool) -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     def align_by_class(state: "StateCore") -> None:
@@ -307,7 +317,7 @@ def _markdown() -> "MarkdownIt":
             if style := token.attrs.pop("style", None):
                 token.attrs["class"] = str(style).removeprefix("text-align:")
 
-    markdown = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": True}).disable("image")
+    markdown = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": linkify}).disable("image")
     # Any other link, such as one to a file, would lead to the daemon, under the page's token.
     markdown.validateLink = lambda url: bool(_LINK.match(url))  # type: ignore[method-assign]
     markdown.core.ruler.push("align_by_class", align_by_class)

@@ -28,7 +28,7 @@ export class Chat {
 
   wish(name) {
     this.#wish = {
-      start: { first: 1, last: 1, later: PAGE, jump: "start" },
+      start: { first: 0, last: 0, later: PAGE, jump: "start" },
       end: { jump: "end" },
       earlier: { ...this.#shown(), earlier: PAGE },
       later: { ...this.#shown(), later: PAGE, jump: "stay" },
