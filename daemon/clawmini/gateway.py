@@ -17,6 +17,7 @@ from clawmini.formats.base import Endpoint
 from clawmini.formats.spans import UnknownShapeError
 from clawmini.history import traffic
 from clawmini.history.store import Store
+from clawmini.pacing import pause
 from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment, Zone
@@ -73,7 +74,7 @@ class Gateway:
         await asyncio.sleep(_HEAD_START_SECONDS)
         with suppress(ClawminiError):  # `record` tries again, and says why it cannot
             while await self._store.write(lambda _: backlog.store(_STEP_SECONDS)):
-                pass
+                await pause()
 
     async def _prepare(
         self,
@@ -95,7 +96,7 @@ class Gateway:
         try:
             steps = parse(self.cache, endpoint, outgoing.body, headers)
             while not (request := next(steps)):
-                await asyncio.sleep(0)  # lets other requests go on
+                await pause()
             if only and only != request.client:
                 raise _PassesUnstamped(f"it came from another program than {only}")
             arrival = Arrival(
