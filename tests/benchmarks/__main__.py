@@ -1,4 +1,4 @@
-"""python -m tests.benchmarks [peers] [scale] [imports] [baseline --against REVISION]
+"""python -m tests.benchmarks [peers] [beside] [own_chat] [scale] [imports] [baseline --against REVISION]
 
 Prints the tables of docs/performance.md. Needs Linux, `unshare`, `ip`, GNU time and, for the peers, npm.
 """
@@ -16,7 +16,7 @@ from tests.support.world import ROOT
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=["peers", "scale"])
+    parser.add_argument("parts", nargs="*", default=["peers", "beside", "own_chat", "scale", "imports"])
     parser.add_argument("--against", default="main")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -3,8 +3,6 @@
 import asyncio
 import os
 import random
-import time
-import urllib.request
 from collections import defaultdict
 from statistics import median
 
@@ -80,7 +78,7 @@ class Side:
             )
 
     async def commands(self):
-        programs, base = self.programs, self.connection.target.base.removesuffix("p")
+        programs = self.programs
         scale.write_chat_file(path := programs.home / "chat.jsonl", 30_000)
         for _ in range(3):
             yield "`import` of 30,000 messages", programs.run("clawmini", "import", path, "--chat", "big")
@@ -88,9 +86,7 @@ class Side:
             for command in scale.COMMANDS * 5:
                 yield f"`{command}`", programs.run("clawmini", *command.split())
             for route in scale.ROUTES * 10:
-                started = time.perf_counter()
-                urllib.request.urlopen(f"http://127.0.0.1:{self.connection.target.port}{base}{route}").read()
-                yield f"Page `/{route}`", (time.perf_counter() - started) * 1000
+                yield f"Page `/{route}`", scale.get(self.connection.target, route)
             yield "`export --chat big`", programs.run("clawmini", "export", "--chat", "big", quiet=True)
             yield "`chats delete big`", programs.run("clawmini", "chats", "delete", "big", "--yes")
 

@@ -9,7 +9,7 @@ import time
 import urllib.request
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from statistics import median, quantiles
+from statistics import median
 
 import psutil
 
@@ -123,20 +123,11 @@ def write_chat_file(path, count):
             )
 
 
-async def slowest_while(connection, busy):
-    """The 99th percentile of small requests, 200 a second until `busy` is done.
-
-    Each is timed from when it was due, so a stall counts for every request that it holds up.
-    """
-    task, times, due = asyncio.ensure_future(busy), [], time.perf_counter()
-    while not task.done() or due < time.perf_counter():
-        late = time.perf_counter() - due
-        if late < 0:
-            await asyncio.sleep(-late)
-        times.append(max(0, late) * 1000 + await connection.turn(Conversation()))
-        due += 0.005
-    await task
-    return quantiles(times, n=100, method="inclusive")[98]
+def get(target, route):
+    """Milliseconds for a route of the page."""
+    started = time.perf_counter()
+    urllib.request.urlopen(f"http://127.0.0.1:{target.port}{target.base.removesuffix('p')}{route}").read()
+    return (time.perf_counter() - started) * 1000
 
 
 def import_file(programs, path, found):
@@ -158,24 +149,14 @@ def import_file(programs, path, found):
 async def large_history(programs, count):
     connection, found = await fresh(programs, f"rows-{count}"), {}
     write_chat_file(path := programs.home / "chat.jsonl", count)
-    busy = asyncio.to_thread(import_file, programs, path, found)
-    found["99th percentile of small requests during the import, ms"] = await slowest_while(connection, busy)
+    import_file(programs, path, found)
     programs.run("clawmini", "send", "hi mark-00000001")
     talks = [Conversation() for _ in range(20)]
     found["A short chat's turn, ms"] = median([await connection.turn(talk) for talk in talks * 8])
     for command in COMMANDS:
         found[f"`{command}`, ms"] = median(programs.run("clawmini", *command.split()) for _ in range(7))
-
-    def get(route):
-        started = time.perf_counter()
-        base = connection.target.base.removesuffix("p")
-        urllib.request.urlopen(f"http://127.0.0.1:{connection.target.port}{base}{route}").read()
-        return (time.perf_counter() - started) * 1000
-
     for route in ROUTES:
-        found[f"Page `/{route}`, ms"] = median(get(route) for _ in range(15))
-    busy = asyncio.to_thread(lambda: [get("-/messages?search=the+needle") for _ in range(200)])
-    found["99th percentile of small requests during searches, ms"] = await slowest_while(connection, busy)
+        found[f"Page `/{route}`, ms"] = median(get(connection.target, route) for _ in range(15))
     for command in ("export", f"backup {programs.home}/backup-{count}", "chats delete big --yes"):
         found[f"`{command.partition(' /')[0]}`, ms"] = programs.run("clawmini", *command.split(), quiet=True)
     return found
@@ -194,23 +175,6 @@ async def report(programs):
         row(label, *(found[label] for found in results))
 
     heading("Measure", "Result")
-    connection = await fresh(programs, "beside")
-    other = await Connection.to(connection.target)
-    row("99th percentile of small requests alone, ms", await slowest_while(connection, asyncio.sleep(3)))
-    huge = [Conversation(unseen=10_000) for _ in range(3)]
-
-    async def one_a_second():
-        for conversation in huge:
-            await other.turn(conversation)
-            await asyncio.sleep(1)
-
-    row("The same beside 10,000 new messages a second, ms", await slowest_while(connection, one_a_second()))
-    row("The same beside their next turns, ms", await slowest_while(connection, one_a_second()))
-    for _ in range(200):
-        await other.turn(Conversation(unseen=500))
-    await asyncio.sleep(5)
-    deleting = asyncio.to_thread(programs.run, "clawmini", "chats", "delete", "--before", "4s", "--yes")
-    row("The same while 130,000 messages are deleted, ms", await slowest_while(connection, deleting))
     await fresh(
         programs, "idle", jobs={f"job{n}": {"cron": f"{n % 60} 3 1 6 *", "message": "m"} for n in range(100)}
     )

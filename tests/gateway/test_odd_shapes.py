@@ -34,8 +34,8 @@ REPLY = objects(
 )
 
 
-def test_odd_messages_and_replies(world):
-    @settings(max_examples=150)
+def test_odd_messages_and_replies(world, scale):
+    @settings(max_examples=scale(150, 5000))
     @given(lists(MESSAGE) | SCALARS, REPLY)
     @example("hi", {})
     @example([{"parts": {"text": "<system-reminder>x</system-reminder>"}}], {})

@@ -3,6 +3,9 @@
 import json
 
 PATHS = {"openai-chat": "chat/completions", "openai-responses": "responses", "claude": "messages"}
+# These two have no provider of their own in a test's workspace.
+NATIVE_PATHS = {"gemini": "v1beta/models/m:generateContent", "ollama": "api/chat"}
+ALL_APIS = (*PATHS, *NATIVE_PATHS)
 
 
 def user(content):
@@ -21,12 +24,22 @@ def text(words, **more):
     return {"type": "text", "text": words} | more
 
 
+def _content(message):
+    """A message of plain text in Gemini's shape."""
+    role = message["role"].replace("assistant", "model")
+    return message if "parts" in message else {"role": role, "parts": [{"text": message["content"]}]}
+
+
 class Client:
     def __init__(self, world, api="openai-chat", headers=None, **fields):
         self.world, self.api, self.headers, self.fields = world, api, headers or {}, fields
         self.history = []
+        if api == "ollama":
+            self.fields.setdefault("stream", False)
 
     def body(self, messages):
+        if self.api == "gemini":
+            return {"contents": [_content(message) for message in messages]} | self.fields
         return {
             "model": "m",
             "input" if self.api == "openai-responses" else "messages": messages,
@@ -34,6 +47,8 @@ class Client:
 
     @property
     def path(self):
+        if self.api in NATIVE_PATHS:
+            return f"openai-chat/{NATIVE_PATHS[self.api]}"
         return f"{self.api}/{PATHS[self.api]}"
 
     def post(self, messages):
@@ -46,6 +61,8 @@ class Client:
         reply = json.loads(response.body)
         if self.api == "openai-chat":
             return [reply["choices"][0]["message"]]
+        if self.api in NATIVE_PATHS:
+            return [reply["message"] if self.api == "ollama" else reply["candidates"][0]["content"]]
         return reply["output"] if self.api == "openai-responses" else [assistant(reply["content"])]
 
     def say(self, content=None):

@@ -35,6 +35,8 @@ class Received:
 
     @property
     def messages(self):
+        if contents := self.json.get("contents"):
+            return [{"role": one["role"], "content": one["parts"]} for one in contents]
         return self.json.get("messages") or self.json["input"]
 
     @property
@@ -93,10 +95,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send(answer)
             return
         render = BY_PATH[request.endpoint]
+        lines = {"Content-Type": "application/x-ndjson"} if request.endpoint == "chat" else {}
         if isinstance(answer, Pause):
-            self.pause(answer, render(answer.reply, True))
+            self.pause(answer, render(answer.reply, True), lines)
         elif request.json.get("stream", request.endpoint in ("chat", "streamGenerateContent")):
-            lines = {"Content-Type": "application/x-ndjson"} if request.endpoint == "chat" else {}
             self.send(Raw(200, render(answer, True), lines))
         else:
             self.send(Raw(200, json.dumps(render(answer, False)).encode()))
@@ -126,9 +128,9 @@ class Handler(BaseHTTPRequestHandler):
         for chunk in chunks:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
 
-    def pause(self, pause, chunks):
+    def pause(self, pause, chunks, headers):
         sent = pause.after and next(n for n, chunk in enumerate(chunks, 1) if pause.after.encode() in chunk)
-        self.start_stream({})
+        self.start_stream(headers)
         self.write_chunks(chunks[: sent or 0])
         pause.reached.set()
         if pause.then == "stop":

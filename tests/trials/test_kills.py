@@ -14,10 +14,10 @@ from itertools import count
 
 import pytest
 
-from tests.support.client import Client, user
+from tests.support.client import ALL_APIS, Client, assistant, user
 from tests.support.replies import say
 from tests.support.transcripts import ClaudeCode
-from tests.support.world import APIS, need
+from tests.support.world import need
 
 GONE = (OSError, http.client.HTTPException, AttributeError, AssertionError, ValueError, IndexError)
 
@@ -25,7 +25,7 @@ GONE = (OSError, http.client.HTTPException, AttributeError, AssertionError, Valu
 @pytest.mark.timeout(3600)
 def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
     chance, numbers, acknowledged, stop = random.Random(1), count(), [], threading.Event()
-    stamps, imports = defaultdict(set), []
+    stamps, imports, histories = defaultdict(set), [], set()
 
     def answer(request):
         idle.provider.requests.clear()
@@ -35,15 +35,18 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
         return say("re ", request.texts[-1].rpartition(" ")[2])
 
     def through_gateway(api):
-        client = Client(idle, api)
+        client, brought = Client(idle, api), []
         while not stop.wait(0.02):
             words = f"g{next(numbers)}"
             try:
                 client.history += [user(words), *client.ask([*client.history, user(words)])]
                 acknowledged.append(words)
+                histories.update(brought)
             except GONE:
                 continue
-            client.history = client.history if len(client.history) < 20 else []
+            if len(client.history) % 20 == 0:  # it starts anew, now and then with a history of its own
+                brought = [f"h{next(numbers)}" for _ in range(chance.choice([0, 0, 200]))]
+                client.history = [(user, assistant)[at % 2](one) for at, one in enumerate(brought)]
 
     def in_own_chats():
         while not stop.wait(0.02):
@@ -76,8 +79,8 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
     idle.provider.usual = answer
     jobs = {"tick": {"every": "1s", "message": "tick", "chat": "ticks"}}
     idle.configure(timestampPrefix="{at:%s.%f} ", jobs=jobs, contextTokens=2000)
-    with ThreadPoolExecutor(5) as pool:
-        workers = [*(pool.submit(through_gateway, api) for api in APIS), pool.submit(in_own_chats)]
+    with ThreadPoolExecutor(len(ALL_APIS) + 2) as pool:
+        workers = [*(pool.submit(through_gateway, api) for api in ALL_APIS), pool.submit(in_own_chats)]
         workers.append(pool.submit(import_and_be_killed))
         try:
             for _ in range(scale(8, 500)):
@@ -98,6 +101,7 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
     assert len(acknowledged) > 10
     assert [words for words in acknowledged if (stored[words], stored[f"re {words}"]) != (1, 1)] == []
     assert [words for words in acknowledged if len(stamps[words]) != 1 or "" in stamps[words]] == []
+    assert histories <= stored.keys()
     assert all(stored[name] == 2000 if finished else stored[name] in (0, 2000) for name, finished in imports)
     for name, _ in imports:
         assert len(idle.objects("history", "--search", f'"{name}"', "-n", "0")) == stored[name]
@@ -105,6 +109,7 @@ def test_kills_at_random_moments_under_mixed_load(idle, tmp_path, scale):
     assert 0 < stored["tick"] <= len(runs) == len(set(runs))
     assert "running" not in idle.outcomes()
     print(f"{len(acknowledged)} acknowledged exchanges, {len(runs)} runs, {len(imports)} imports")
+    print(f"{len(histories)} messages of brought histories")
 
 
 MIGRATE = """

@@ -11,10 +11,10 @@ from itertools import repeat
 import psutil
 import pytest
 
-from tests.support.client import Client, user
+from tests.support.client import ALL_APIS, Client, user
 from tests.support.provider import Pause, Raw, refuse
 from tests.support.replies import say
-from tests.support.world import APIS, until
+from tests.support.world import until
 
 PAGE = Raw(502, b"<html><h1>Bad Gateway</h1></html>", {"Content-Type": "text/html"})
 NONSENSE = Raw(200, [b"data: {]\n\n", b'data: {"choices": 5, "type": []}\n\n', b"\xff\x00\n\ndata: [1"])
@@ -102,7 +102,7 @@ def test_memory_open_files_and_the_log_stay_flat(idle, scale):
         chance = random.Random(seed)
         for number in range(requests):
             if number % 20 == 0:
-                client = Client(idle, chance.choice(APIS))
+                client = Client(idle, chance.choice(ALL_APIS))
             asked = [*client.history, user(chance.randbytes(100).hex())]
             what = chance.choice([*answers, "malformed", "own", *["plain"] * 8, *["stream"] * 4])
             body = b'{"messages": [' if what == "malformed" else client.body(asked) | {"stream": True}
