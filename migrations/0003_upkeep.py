@@ -1,4 +1,4 @@
-"""Lets a deleted chat be hidden at once, and cleared in steps."""
+"""Lets a deleted chat be hidden at once, and cleared in steps, and prices one-hour cache writes."""
 
 from sqlite_utils import Database
 
@@ -21,3 +21,4 @@ WHERE NOT EXISTS (SELECT 1 FROM importing WHERE calls.id BETWEEN first_call AND 
 
 def migrate(db: Database) -> None:
     db.executescript(SCRIPT)
+    db.table("calls").add_column("cache_write_1h_tokens", int)  # those of cache_write_tokens

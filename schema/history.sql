@@ -86,7 +86,7 @@ CREATE TABLE calls (
     messages_digest BLOB NOT NULL,
     error TEXT,
     layout TEXT NOT NULL      -- the request's messages: ID+COUNT, or @POSITION+COUNT in the base call's
-, "cache_write_tokens" INTEGER, "stop_reason" TEXT, "versions" BLOB);
+, "cache_write_tokens" INTEGER, "stop_reason" TEXT, "versions" BLOB, "cache_write_1h_tokens" INTEGER);
 
 CREATE INDEX calls_by_chat ON calls (chat_id);
 

@@ -1,7 +1,8 @@
 import json
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from genai_prices import Usage, calc_price
@@ -12,10 +13,13 @@ from hypothesis import strategies as st
 from clawmini.clients import codex
 from clawmini.history.prices import Prices
 from clawmini.settings.values import PREDEFINED
+from clawmini.times import iso
+from clawmini.workspace import Workspace
 from tests.support.client import Client, system, user
 from tests.support.provider import Raw, refuse
 
-SONNET = "claude-sonnet-4-5"  # for a million tokens: $3 in, $0.30 from the cache, $3.75 into it, $15 out
+# For a million tokens: $3 in, $0.30 from the cache, $3.75 into it or $6 for an hour, and $15 out.
+SONNET = "claude-sonnet-4-5"
 MODELS = [
     (name, provider.id, model.id)
     for name, its_id in {
@@ -31,9 +35,10 @@ MODELS = [
 ]
 
 
-def used(read=0, written=0, plain=0, out=0):
+def used(read=0, written=0, plain=0, out=0, for_an_hour=0):
     usage = {"input_tokens": plain, "output_tokens": out}
     usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": for_an_hour}
     content = [{"type": "text", "text": f"reply to {read + written}"}]
     reply = {"type": "message", "role": "assistant", "content": content, "stop_reason": "end_turn"}
     return Raw(200, json.dumps(reply | {"usage": usage}).encode())
@@ -43,25 +48,42 @@ def stats(world, by, since="2026-01-01"):
     return world.objects("stats", "--by", by, "--since", since)
 
 
-@given(st.sampled_from(MODELS), st.tuples(*[st.integers(0, 150_000)] * 4), st.integers(0, 47))
-def test_a_cost_is_what_the_price_library_works_out(model, tokens, half_hours):
-    (plain, cached, written, out), at = (
-        tokens,
-        f"2026-03-30T{half_hours // 2:02}:{half_hours % 2 * 3}7:00.000Z",
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    (workspace := Workspace(tmp_path_factory.mktemp("prices"))).prepare()
+    return workspace
+
+
+@given(
+    st.sampled_from(MODELS),
+    st.tuples(*[st.integers(0, 150_000)] * 5),
+    st.datetimes(datetime(2025, 1, 1), datetime(2027, 6, 1), timezones=st.just(UTC)),  # noqa: DTZ001
+)
+def test_a_cost_is_what_the_price_library_works_out(workspace, model, tokens, at):
+    (provider, its_id, name), (plain, cached, briefly, for_an_hour, out) = model, tokens
+    size, written = plain + cached + briefly + for_an_hour, briefly + for_an_hour
+    looked_up, kept = (Prices(PREDEFINED, workspace).rates(provider, name, iso(at), size) for _ in range(2))
+    usage = Usage(
+        input_tokens=size,
+        cache_read_tokens=cached,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=for_an_hour,
+        output_tokens=out,
     )
-    size = plain + cached + written
-    if rates := Prices(PREDEFINED).rates(model[0], model[2], at, size):
-        usage = Usage(
-            input_tokens=size, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=out
-        )
-        price = calc_price(
-            usage, model[2], provider_id=model[1], genai_request_timestamp=datetime.fromisoformat(at)
-        )
-        assert rates.cost(size, cached, written, out) == pytest.approx(float(price.total_price))
-    else:
-        assert not calc_price(
-            Usage(input_tokens=1000, output_tokens=1000), model[2], provider_id=model[1]
-        ).total_price
+    price = calc_price(usage, name, provider_id=its_id, genai_request_timestamp=at).total_price
+    assert kept == looked_up
+    assert (kept.cost(size, cached, written, for_an_hour, out) if kept else 0) == pytest.approx(float(price))
+
+
+def test_an_hour_in_the_cache_costs_more_also_after_an_export(world, new_world):
+    world.provider.will(used(written=30_000, for_an_hour=20_000), used(written=30_000, for_an_hour=30_000))
+    client = Client(world, "claude", model=SONNET)
+    client.say("a")
+    world.later(hours=2)
+    client.say("b")
+    (other := new_world()).cli("import", "-", input=world.cli("export").stdout)
+    for one in (world, other):
+        assert [stats(one, by)[0]["cost"] for by in ("model", "reason")] == [0.3375, 0.171]
 
 
 def test_every_table_has_a_cost_and_an_unknown_model_has_none(world):
@@ -79,13 +101,23 @@ def test_every_table_has_a_cost_and_an_unknown_model_has_none(world):
     assert "list prices" in shown.stderr
 
 
-def test_the_price_library_is_not_loaded_for_local_models(world):
+def test_the_price_library_is_loaded_only_for_a_hosted_model_whose_prices_are_not_kept(world):
+    def loads_it(expected):
+        command = [sys.executable, "-X", "importtime", *world.command("stats", "--since", "2026-01-01")[1:]]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert expected in done.stdout
+        return "genai_prices" in done.stderr
+
     world.send("hi")
-    command = [sys.executable, "-X", "importtime", *world.command("stats", "--since", "2026-01-01")[1:]]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "40%" in done.stdout
-    assert "clawmini.history.prices" in done.stderr
-    assert "genai_prices" not in done.stderr
+    assert not loads_it("40%")
+    world.provider.will(used(plain=1_000))
+    Client(world, "claude", model=SONNET).say("priced")
+    assert [loads_it("$0.0030"), loads_it("$0.0030")] == [True, False]
+    kept = Path(world.workspace.data_file("prices.json"))
+    version, schedules = json.loads(kept.read_text())
+    for stale in (json.dumps([f"not {version}", dict.fromkeys(schedules, ())]), "[torn"):
+        kept.write_text(stale)
+        assert loads_it("$0.0030")
 
 
 def test_stats_say_what_broke_the_cache(world):

@@ -35,7 +35,7 @@ def stats(arguments: Namespace) -> None:
     invocation = Invocation(arguments).warn()
     since = invocation.parse_past(arguments.since) or ""
     until = invocation.parse_past(arguments.until, whole_day=True) or "~"
-    prices = Prices(invocation.settings.providers if invocation.values else PREDEFINED)
+    prices = Prices(invocation.settings.providers if invocation.values else PREDEFINED, invocation.workspace)
     with invocation.database() as db:
         among = chats.matching(db, arguments.client, arguments.project)
         if arguments.chat is not None:
@@ -43,11 +43,15 @@ def stats(arguments: Namespace) -> None:
             among = [chat_id] if among is None or chat_id in among else []
         calls = list(figures.calls(db, prices, among, since, until))
 
-    day_of = cache(lambda minute: str(invocation.local_time(f"{minute}Z"))[:10])
+    @cache
+    def day_of(hour: str, quarter: int) -> str:  # every zone's day starts at a quarter of an hour
+        return str(invocation.local_time(f"{hour}:{quarter * 15:02}Z"))[:10]
+
+    model_name = cache(lambda *words: "/".join(dict.fromkeys(filter(None, words))))
     names: dict[str, Callable[[figures.Call], str | None]] = {
-        "day": lambda call: day_of(call.started_at[:16]),
+        "day": lambda call: day_of(call.started_at[:13], int(call.started_at[14:16]) // 15),
         "chat": lambda call: call.chat,
-        "model": lambda call: "/".join(dict.fromkeys(filter(None, (call.provider, call.model)))),
+        "model": lambda call: model_name(call.provider, call.model),
         "client": lambda call: call.client,
         "project": lambda call: call.project,
     }

@@ -165,13 +165,20 @@ class AnthropicReply(Reply):
 
     def _note_id_and_usage(self, holder: Json) -> None:
         self.response_id = as_str(holder.get("id")) or self.response_id
-        counts = self._counts
-        counts |= {name: n for name, n in as_dict(holder.get("usage")).items() if as_count(n) is not None}
-        self.usage = usage_of(counts)
+        self._counts |= counts_in(holder)
+        self.usage = usage_of(self._counts)
+
+
+def counts_in(holder: Json) -> dict[str, int]:
+    """Returns the counts of tokens in a message or an event."""
+    usage = as_dict(holder.get("usage"))
+    counts = as_dict(usage.get("cache_creation")) | usage
+    return {name: count for name, count in counts.items() if as_count(count) is not None}
 
 
 def usage_of(counts: dict[str, int]) -> Usage:
     cached, written = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
     if (total := counts.get("input_tokens")) is not None:  # which leaves those two out
         total += (cached or 0) + (written or 0)
-    return Usage(total, cached, written, counts.get("output_tokens"))
+    for_an_hour = min(written or 0, counts.get("ephemeral_1h_input_tokens", 0)) or None
+    return Usage(total, cached, written, counts.get("output_tokens"), for_an_hour)

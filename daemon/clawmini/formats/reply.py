@@ -20,6 +20,7 @@ class Usage(Struct):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None  # of those written, which cost more than for five minutes
 
 
 class Reply(ABC):

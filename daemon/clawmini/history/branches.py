@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from clawmini.history import layouts
-from clawmini.history.database import COMPACTED, NOT_BACKGROUND, UNSEEN, Connection, Record
+from clawmini.history.database import COMPACTED, NOT_BACKGROUND, UNSEEN, Connection, Record, tuples
 
 _SAME_WRAPPING = 40  # characters by which the client's own text around two first messages may differ
 
@@ -62,11 +62,9 @@ def _tree(db: Connection, chat_id: int) -> _Tree:
     groups = (_first_messages(db, chat_id, chat["client"]), *_siblings(db, chat_id))
     if not (forks := [group for group in groups if len(group) > 1]):
         return _Tree({}, [])
-    cursor = db.cursor()
-    cursor.row_factory = None
     # The index holds both columns. A version with no parent is not in it, and gets 0.
     query = "SELECT id, parent_id FROM visible_messages WHERE chat_id = ? AND parent_id NOTNULL AND +id >= ?"
-    rows = cursor.execute(query, (chat_id, min(map(min, forks))))
+    rows = tuples(db, query, chat_id, min(map(min, forks)))
     return _Tree(dict(sorted((dict.fromkeys(groups[0], 0) | dict(rows)).items())), forks)
 
 

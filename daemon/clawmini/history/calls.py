@@ -77,7 +77,7 @@ def end(db: Connection, call_id: int, response: Response, reply_id: int | None) 
     update = """
         UPDATE calls SET outcome = ?, status = ?, first_token_ms = ?, duration_ms = ?, response_id = ?,
             reply_id = ?, error = ?, stop_reason = ?, input_tokens = ?, cached_tokens = ?,
-            cache_write_tokens = ?, output_tokens = ?
+            cache_write_tokens = ?, output_tokens = ?, cache_write_1h_tokens = ?
         WHERE id = ?
     """
     values = (response.outcome, response.status, response.first_token_ms, response.duration_ms)

@@ -105,6 +105,13 @@ def transaction(db: Connection) -> Iterator[None]:
         yield
 
 
+def tuples(db: Connection, query: str, *values: object) -> sqlite3.Cursor:
+    """Runs a query whose many rows are quicker to read as plain tuples."""
+    cursor = db.cursor()
+    cursor.row_factory = None
+    return cursor.execute(query, values)
+
+
 def data_version(db: Connection) -> int:
     """Returns a number that changes when another connection commits."""
     return int(db.execute("PRAGMA data_version").fetchone()[0])

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from clawmini.history.chats import OWN_CLIENT, among
-from clawmini.history.database import UNSEEN, Connection
+from clawmini.history.database import UNSEEN, Connection, tuples
 from clawmini.history.prices import Prices, Rates
 
 EXPIRED = "the cache expired"
@@ -36,6 +36,7 @@ class Call(NamedTuple):
     input_tokens: int | None
     cached_tokens: int | None
     cache_write_tokens: int | None
+    cache_write_1h_tokens: int | None
     output_tokens: int | None
     last_id: int | None
     reply_id: int | None
@@ -58,13 +59,15 @@ def calls(
         {_CALLS} WHERE started_at >= ? AND started_at < ? AND {among(chat_ids)}
         AND (outcome = 'ok' OR request_digest != ?) ORDER BY calls.id
     """  # an import's unanswered last message may never have been sent
-    for record in db.execute(query, (since, until, UNSEEN)):
+    for record in tuples(db, query, since, until, UNSEEN):
         call, rates, cost = Call(*record), None, None
         if call.input_tokens is not None:
             rates = prices.rates(call.provider, call.model, call.started_at, call.input_tokens)
         if rates:
-            cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
-            cost = rates.cost(call.input_tokens or 0, cached, written, call.output_tokens or 0)
+            written = call.cache_write_tokens or 0, call.cache_write_1h_tokens or 0
+            cost = rates.cost(
+                call.input_tokens or 0, call.cached_tokens or 0, *written, call.output_tokens or 0
+            )
         if call.chat_id not in caches:
             caches[call.chat_id] = _Cache.before(db, call)
         miss = None if call.side else caches[call.chat_id].miss(call, rates)
@@ -101,7 +104,8 @@ class _Cache:
         tokens = max(0, min(previous.input_tokens, call.input_tokens) - (call.cached_tokens or 0))
         if not rates:
             return Miss(reason, tokens, None)
-        paid = rates.cache_write if call.cache_write_tokens else rates.input
+        written = call.cache_write_tokens
+        paid = rates.writing(written, call.cache_write_1h_tokens or 0) / written if written else rates.input
         return Miss(reason, tokens, tokens * (paid - rates.cache_read))
 
     def _has_expired(self, call: Call) -> bool:

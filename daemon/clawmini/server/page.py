@@ -14,11 +14,13 @@ from aiohttp import web
 from clawmini.chats.service import ChatService
 from clawmini.chats.turn import Backend
 from clawmini.history import browse, database
+from clawmini.history.prices import Prices
 from clawmini.server.http import json_response
 from clawmini.server.routes import Handler
 from clawmini.server.views import Views
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.zones import zone_for
+from clawmini.workspace import Workspace
 
 NEWS_WAIT_SECONDS = 20.0
 _LOOK_SECONDS = 0.5  # another program's write, or an edit of the settings, makes no commit of ours
@@ -36,13 +38,11 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, settings: LiveSettings, backend: Backend, service: ChatService) -> None:
-        self._settings, self._store, self._clock, self._service = (
-            settings,
-            backend.store,
-            backend.clock,
-            service,
-        )
+    def __init__(
+        self, workspace: Workspace, settings: LiveSettings, backend: Backend, service: ChatService
+    ) -> None:
+        self._workspace, self._settings, self._service = workspace, settings, service
+        self._store, self._clock = backend.store, backend.clock
         self._run = os.urandom(4).hex()  # tells this daemon's counts from an earlier one's
         self._readers, self._is_closed = database.Readers(self._store.path), False
 
@@ -65,11 +65,11 @@ class Page:
             self._store.read(browse.newest_id),
             self._service.progress(request.query.get("chat", "")),
         )
-        settings, now = self._settings.current(), self._now()
+        prices, now = Prices(self._settings.current().providers, self._workspace), self._now()
 
         def work() -> web.Response:
             with self._readers.lent() as db:
-                found = view(Views(db, request.query, settings, now, newest, progress))
+                found = view(Views(db, request.query, prices, now, newest, progress))
             # A browser tells the kinds of bitmap apart by their bytes.
             return (
                 web.Response(body=found, content_type="image/png")

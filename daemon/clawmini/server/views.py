@@ -22,7 +22,6 @@ from clawmini.history.branches import Branches
 from clawmini.history.database import Connection, Record
 from clawmini.history.prices import Prices
 from clawmini.history.query import Query
-from clawmini.settings.values import Settings
 from clawmini.stamps.strip import strip_stamp
 from clawmini.times import MONTHS, iso
 
@@ -53,7 +52,7 @@ class Views:
 
     db: Connection
     query: Mapping[str, str]
-    settings: Settings
+    prices: Prices
     now: datetime  # in the workspace's zone
     newest_id: int
     progress: Progress  # of the chat that the query names
@@ -82,7 +81,7 @@ class Views:
         among, since = self._among(), iso(self.now - _CHART_PERIOD)
         if "chat" in self.query:
             among, since = [chats.find(self.db, self.query["chat"]) or 0], ""
-        found = list(stats.calls(self.db, Prices(self.settings.providers), among, since))
+        found = list(stats.calls(self.db, self.prices, among, since))
         counted = sorted((call for call in found if call.input_tokens), key=lambda call: call.started_at)
         end = max(0, len(counted) - (self._number("skip") or 0))
         bars = [

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from clawmini.formats.anthropic import usage_of
-from clawmini.formats.message import Json, as_count, as_dict, as_dicts, as_str
+from clawmini.formats.anthropic import counts_in, usage_of
+from clawmini.formats.message import Json, as_dict, as_dicts, as_str
 from clawmini.history.importers import streams
 from clawmini.history.importers.records import Chat, Said, Skipped, Transcript, time_of
 
@@ -119,9 +119,8 @@ class _Agent:
         reply.items[0]["content"] += _blocks(message)
         if not self._results:
             reply.at = time_of(record.get("timestamp")) or reply.at
-        for name, count in as_dict(message.get("usage")).items():  # each line repeats it, as far as known
-            if as_count(count) is not None and count >= self._counts.get(name, 0):
-                self._counts[name] = count
+        for name, count in counts_in(message).items():  # each line repeats them, as far as known
+            self._counts[name] = max(count, self._counts.get(name, 0))
         self._has_stopped = bool(message.get("stop_reason"))
         return reply.id
 

@@ -1,3 +1,3 @@
 """Export and import, as JSON Lines."""
 
-FORMAT = 2  # of an export
+FORMAT = 3  # of an export

@@ -79,6 +79,7 @@ class CallLine(_Line, tag="call", kw_only=True):
     input_tokens: Count | None = None
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
+    cache_write_1h_tokens: Count | None = None
     output_tokens: Count | None = None
     stop_reason: str | None = None
     cache_break: str | None = None
