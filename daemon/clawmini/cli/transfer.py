@@ -13,12 +13,13 @@ from clawmini.history.database import Connection
 
 
 def export(arguments: Namespace) -> None:
-    from clawmini.history import clearing, importing
     from clawmini.history.transfer.export import export_lines
 
     invocation = Invocation(arguments).warn()
     with invocation.database() as db:
-        if clearing.has_rows(db):  # a fork may not have got its share of a deleted chat yet
+        if chats.uncleared(db):  # a fork may not have got its share of a deleted chat yet
+            from clawmini.history import importing
+
             note("Waiting for a deletion to end")
             with invocation.database(write=True) as writer:
                 importing.end_deletion(writer, invocation.workspace.database)

@@ -190,3 +190,8 @@ def latest(
 
 def idle_since(db: Connection, before: str) -> list[int]:
     return [row[0] for row in db.execute("SELECT id FROM chats WHERE active_at < ?", (before,))]
+
+
+def uncleared(db: Connection) -> list[int]:
+    """Returns the deleted chats whose rows, or words in the search index, are still to be cleared."""
+    return [row[0] for row in db.execute("SELECT id FROM deleted_chats JOIN chats USING (id)")]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
 
-from clawmini.history import search
+from clawmini.history import chats, search
 from clawmini.history.database import Connection, give_way, transaction
 from clawmini.history.forks import Loans
 from clawmini.history.wal import WriteAheadLog
@@ -21,16 +21,10 @@ _STEPS_A_CHECKPOINT = 25
 _BATCH_BYTES = 2**16
 _MERGED_BYTES = 2**14
 _FEWEST_ROWS_A_PASS = 500
-_UNCLEARED = "SELECT id FROM deleted_chats JOIN chats USING (id)"
 
 
 def is_owed(db: Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM deleted_chats").fetchone())
-
-
-def has_rows(db: Connection) -> bool:
-    """Tells whether more is owed than emptying the log."""
-    return bool(db.execute(_UNCLEARED).fetchone())
 
 
 def clear(db: Connection, path: str, pause: Callable[[Connection], None] = give_way) -> None:
@@ -47,7 +41,7 @@ def clear(db: Connection, path: str, pause: Callable[[Connection], None] = give_
             if number % _STEPS_A_CHECKPOINT == 0:
                 log.trim()
 
-    while chat_ids := [row[0] for row in db.execute(_UNCLEARED)]:
+    while chat_ids := chats.uncleared(db):
         db.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY"
         )

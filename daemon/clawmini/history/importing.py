@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from xxhash import xxh3_128_digest
 
-from clawmini.history import clearing, search
+from clawmini.history import chats, clearing, search
 from clawmini.history.database import Connection, data_version, give_way, next_id, transaction
 from clawmini.locks import locked
 
@@ -32,7 +32,7 @@ def exclusively(db: Connection, path: str) -> Iterator[None]:
     """Waits for any other import or deletion, ends one that was killed, and undoes an unfinished import."""
     with locked(_lock_file(path)):
         _undo(db)
-        if clearing.has_rows(db):
+        if chats.uncleared(db):
             clearing.clear(db, path)
         try:
             yield

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing, suppress
 
-from clawmini.history import clearing, database, importing, search
+from clawmini.history import chats, clearing, database, importing, search
 from clawmini.history.database import Connection
 from clawmini.history.wal import WriteAheadLog
 
@@ -72,9 +72,7 @@ class Upkeep:
                 if nobody_is_deleting:
                     clearing.clear(db, self._path, self._pause)
         # After many more writes, the log's size comes first again. A deletion keeps the index to itself.
-        while not (self._stopping or self._urgent.is_set() or clearing.has_rows(db)) and search.index_some(
-            db
-        ):
+        while not (self._stopping or self._urgent.is_set() or chats.uncleared(db)) and search.index_some(db):
             database.give_way(db)
         self._problem = None
 
