@@ -2,14 +2,16 @@ import os
 import plistlib
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
 
 from clawmini.cli import service_manager
-from tests.support.world import need
+from tests.support.world import ROOT, need
 
 AWKWARD = 'my 100% $HOME\'s "folder"'
 
@@ -37,18 +39,90 @@ def test_the_unit_passes_systemds_own_check(new_world, tmp_path):
     assert (done.returncode, path.name in done.stderr) == (0, False), done.stderr
 
 
+def command_of(world, manager):
+    text = getattr(service_manager, manager)(world.workspace).text
+    return unit_command(text) if manager == "systemd" else plistlib.loads(text.encode())["ProgramArguments"]
+
+
+@pytest.fixture
+def systemctl(tmp_path, monkeypatch):
+    """Puts the stand-in on the PATH, to run a command. Returns its log."""
+
+    def install(command):
+        log = tmp_path / "calls"
+        (tmp_path / "systemctl").write_text(
+            SYSTEMCTL.format(python=sys.executable, log=str(log), command=command)
+        )
+        (tmp_path / "systemctl").chmod(0o700)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        return log
+
+    return install
+
+
 @pytest.mark.parametrize("manager", ["systemd", "launchd"])
 def test_the_command_serves_with_an_empty_environment(new_world, manager):
     world = new_world(AWKWARD)
-    text = getattr(service_manager, manager)(world.workspace).text
-    command = (
-        unit_command(text) if manager == "systemd" else plistlib.loads(text.encode())["ProgramArguments"]
-    )
-    with subprocess.Popen(command, env={}, cwd="/", stderr=subprocess.PIPE) as daemon:
+    with subprocess.Popen(command_of(world, manager), env={}, cwd="/", stderr=subprocess.PIPE) as daemon:
         assert daemon.stderr.readline().startswith(b"Serving")
-        assert world.send("hi") == "reply 1"
+        assert (world.send("hi"), world.pidfile.pid) == ("reply 1", daemon.pid)
         world.cli("down")
     assert daemon.returncode == 0  # so that neither manager restarts it
+
+
+@pytest.fixture(params=["Python", "package", "dependency", "port", "database", "settings"])
+def broken(request, new_world, tmp_path, monkeypatch):
+    """A workspace whose service cannot start, and words of the cause."""
+    world, python = new_world(AWKWARD), tmp_path / "environment/bin/python"
+    if request.param in ("package", "dependency"):
+        venv.create(python.parents[1], symlinks=True)
+    if request.param == "dependency":
+        next(python.parents[1].glob("lib/*/site-packages")).joinpath("ours.pth").write_text(f"{ROOT}/daemon")
+    if request.param in ("Python", "package", "dependency"):
+        serve = [str(python), *service_manager.command_in(world.workspace, "serve")[1:]]
+        monkeypatch.setattr(service_manager, "command_in", lambda *_: serve)
+    elif request.param == "port":
+        world.configure(port=int(world.provider.url.split(":")[2].partition("/")[0]))
+    elif request.param == "database":
+        Path(world.workspace.database).write_text("not a database" * 100)
+    else:
+        world.settings_file.write_text("{")
+    gone = f"{python} is gone or has no clawmini; run `clawmini service install`"
+    causes = {
+        "dependency": "No module named",
+        "port": "is in use",
+        "database": "not a database",
+        "settings": "line 1",
+    }
+    return world, causes.get(request.param, gone)
+
+
+@pytest.mark.parametrize("manager", ["systemd", "launchd"])
+def test_a_service_that_cannot_start_logs_why_and_is_not_restarted(broken, manager):
+    world, cause = broken
+    assert subprocess.run(command_of(world, manager), env={}, cwd="/", capture_output=True).returncode == 0
+    (line,) = world.cli("logs").stdout.splitlines()
+    assert re.fullmatch(r"[-\d]{10} [:\d]{8} error the daemon cannot start: .*", line)
+    assert cause in line
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS uses launchd")
+def test_a_command_says_why_the_service_cannot_start(broken, systemctl):
+    world, cause = broken
+    systemctl(command_of(world, "systemd"))
+    (unit := Path(service_manager.systemd(world.workspace).path)).parent.mkdir(parents=True)
+    unit.touch()
+    assert cause in world.fails("send", "hi")
+
+
+@pytest.mark.parametrize("manager", ["systemd", "launchd"])
+def test_a_service_whose_workspace_is_gone_makes_nothing(new_world, manager):
+    command = command_of(world := new_world(AWKWARD), manager)
+    shutil.rmtree(world.root)
+    done = subprocess.run(command, env={}, cwd="/", capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, f"{world.folder} is gone\n")
+    world.cli("service", "uninstall")
+    assert not world.root.exists()
 
 
 def test_each_workspace_has_a_service_of_its_own(new_world):
@@ -59,15 +133,13 @@ def test_each_workspace_has_a_service_of_its_own(new_world):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS uses launchd")
-def test_install_up_down_status_and_uninstall_agree(idle, tmp_path, monkeypatch):
-    unit, log = service_manager.systemd(idle.workspace), tmp_path / "calls"
-    script = SYSTEMCTL.format(python=sys.executable, log=str(log), command=unit_command(unit.text))
-    (tmp_path / "systemctl").write_text(script)
-    (tmp_path / "systemctl").chmod(0o700)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+def test_install_up_down_status_and_uninstall_agree(idle, systemctl, monkeypatch):
+    unit, log = service_manager.systemd(idle.workspace), systemctl(command_of(idle, "systemd"))
     monkeypatch.setenv("CLAWMINI_OPENAI_CHAT_API_KEY", "only-here")
     idle.cli("up")
-    assert "CLAWMINI_OPENAI_CHAT_API_KEY is set only in this shell" in idle.cli("service", "install").stderr
+    said = idle.cli("service", "install").stderr
+    assert "CLAWMINI_OPENAI_CHAT_API_KEY is set only in this shell" in said
+    assert "loginctl enable-linger" in said
     assert Path(unit.path).read_text() == idle.cli("service", "show").stdout
     assert idle.objects("status")[0]["service"] == unit.path
     idle.cli("down")
@@ -81,7 +153,7 @@ def test_install_up_down_status_and_uninstall_agree(idle, tmp_path, monkeypatch)
 
 def test_without_a_service_manager_nothing_is_left_behind(idle, tmp_path):
     assert (
-        "nothing was installed"
+        "nothing was installed. On a machine where nobody logs in"
         in idle.cli("service", "install", status=1, env={"HOME": str(tmp_path), "PATH": "/nowhere"}).stderr
     )
     assert idle.objects("status")[0]["service"] is None

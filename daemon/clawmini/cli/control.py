@@ -10,7 +10,7 @@ from clawmini.locks import locked
 from clawmini.resources import build
 from clawmini.server import pidfile
 from clawmini.server.pidfile import DaemonInfo
-from clawmini.workspace import Workspace
+from clawmini.workspace import Workspace, read_file
 
 _WAIT_SECONDS = 60.0
 
@@ -80,10 +80,20 @@ def _wait(until: Callable[[], bool], what: str) -> None:
 def _start(workspace: Workspace) -> None:
     import subprocess
 
-    from clawmini.cli.service_manager import command_in, installed_service
+    from clawmini.cli.service_manager import CANNOT_START, command_in, installed_service
 
+    def is_serving() -> bool:
+        if (found := pidfile.find(workspace)) and found.port:
+            return True
+        lines = (read_file(workspace.log) or b"").removeprefix(logged).decode(errors="replace").split("\n")
+        for line in lines[:-1]:
+            if cause := line.partition(CANNOT_START)[2]:
+                raise ClawminiError(f"the service cannot start: {cause}")
+        return False
+
+    logged = read_file(workspace.log) or b""
     if (service := installed_service(workspace)) and service.start():
-        _wait(lambda: pidfile.find(workspace) is not None, "the service to start")
+        _wait(is_serving, "the service to start")
         return
     # The daemon closes the pipe once it serves, and before that writes only why it cannot.
     process = subprocess.Popen(

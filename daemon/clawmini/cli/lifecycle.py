@@ -4,10 +4,12 @@ import os
 import sys
 import time
 from argparse import Namespace
+from contextlib import suppress
 
 from clawmini.cli import control
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, show, write
+from clawmini.errors import ClawminiError
 from clawmini.workspace import FOLDER, Workspace, read_file, write_file
 
 _POLL_SECONDS = 0.2
@@ -41,13 +43,41 @@ def down(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    from clawmini.server.daemon import serve
+    has_started = False
 
-    workspace = Invocation(arguments).require_settings().workspace
-    if not arguments.detach:
-        workspace.trust()
-    workspace.copy_schema()
-    serve(workspace, ready=_detach if arguments.detach else lambda: note(f"Serving {workspace.folder}"))
+    def ready() -> None:
+        nonlocal has_started
+        has_started = True
+        if not arguments.detach:
+            note(f"Serving {workspace.folder}")
+        if arguments.detach or arguments.service:  # from here on, a traceback could quote a message
+            _detach()
+
+    try:
+        from clawmini.server.daemon import serve
+
+        workspace = Invocation(arguments).require_settings().workspace
+        if not arguments.detach:
+            workspace.trust()
+        workspace.copy_schema()
+        serve(workspace, ready)
+    except Exception as error:
+        if has_started:
+            raise
+        with suppress(OSError, ClawminiError):
+            _log_failure(Workspace.named(arguments.workspace) or Workspace.nearest(), error)
+        if not arguments.service:  # or its manager would try again without end
+            raise
+        note(f"error: {error}")
+
+
+def _log_failure(workspace: Workspace, error: Exception) -> None:
+    from clawmini.cli.service_manager import CANNOT_START
+
+    line = f"{time.strftime('%F %T')} error {CANNOT_START}{' '.join(str(error).split()) or repr(error)}\n"
+    workspace.prepare()  # which refuses a folder that is not private
+    with open(workspace.log, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
+        log.write(os.fsencode(line))
 
 
 def _detach() -> None:

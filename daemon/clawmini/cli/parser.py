@@ -155,7 +155,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     "serve": (
         "lifecycle.serve",
         "run the daemon in the foreground",
-        [_flag("--detach", help=argparse.SUPPRESS)],
+        [_flag("--detach", help=argparse.SUPPRESS), _flag("--service", help=argparse.SUPPRESS)],
     ),
     "service": (
         "service.service",

@@ -9,17 +9,18 @@ from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import note, write
 from clawmini.cli.service_manager import installed_service, service_for
 from clawmini.errors import ClawminiError
-from clawmini.workspace import write_file
+from clawmini.workspace import Workspace, write_file
 
 _FROM_THE_SHELL = ("HTTPS_PROXY", "https_proxy", "SSL_CERT_FILE", "TZ")
 
 
 def service(arguments: Namespace) -> None:
-    invocation = Invocation(arguments)
     if arguments.action == "install":
-        install_service(invocation.require_settings())
+        install_service(Invocation(arguments).require_settings())
         return
-    workspace = invocation.warn().workspace
+    workspace = Workspace.named(arguments.workspace) or Workspace.nearest()
+    if os.path.exists(workspace.folder):  # one that is gone is not made again to remove its service
+        Invocation(arguments).warn()
     ours, installed = service_for(workspace), installed_service(workspace)
     if arguments.action == "show":
         note(f"{ours.path} ({'installed' if installed else 'not installed'})")
@@ -36,8 +37,9 @@ def service(arguments: Namespace) -> None:
 def install_service(invocation: Invocation) -> None:
     workspace = invocation.workspace
     ours = service_for(workspace)
+    advice = f"On a machine where nobody logs in, {ours.without_login}"
     if problem := ours.run("check"):  # before a running daemon is stopped for nothing
-        raise ClawminiError(f"{problem}; nothing was installed")
+        raise ClawminiError(f"{problem}; nothing was installed. {advice}")
     for line in _missing_in_a_service(invocation):
         note(f"warning: {line}")
     workspace.trust()
@@ -55,6 +57,7 @@ def install_service(invocation: Invocation) -> None:
         raise ClawminiError(f"{problem}; nothing was installed")
     invocation.running_daemon()
     note(f"Installed {ours.path}; the daemon is running, and starts at login")
+    note(advice)
 
 
 def _missing_in_a_service(invocation: Invocation) -> list[str]:

@@ -1,6 +1,7 @@
 """Describes a workspace's daemon to systemd or launchd.
 
-Both restart a daemon that crashed, and leave alone one that was stopped.
+Both restart a daemon that crashed. They leave alone one that ended with status 0, because it was stopped
+or cannot start.
 """
 
 import os
@@ -25,11 +26,26 @@ RestartSec=3
 WantedBy=default.target
 """
 
+CANNOT_START = "the daemon cannot start: "  # in the log, before the cause
+
+# Runs before Python, to say what Python cannot. Its arguments are the workspace, the log and the command.
+_LAUNCHER = "; ".join([
+    'test -d "$1" || { echo "$1 is gone" >&2; exit 0; }',
+    "log=$2",
+    "shift 2",
+    '"$1" -P -c "import clawmini" && exec "$@"',
+    "umask 077",
+    f'echo "$(date "+%F %T") error {CANNOT_START}$1 is gone or has no clawmini;"'
+    ' run \'`clawmini service install`\' >>"$log"',
+    "exit 0",
+])  # fmt: skip
+
 
 class Service(NamedTuple):
     path: str
     text: str
     steps: dict[str, list[list[str]]]  # the service manager's commands
+    without_login: str  # what a machine needs on which nobody logs in
 
     def run(self, step: str) -> str | None:
         """Runs the commands of a step, and returns what went wrong, if anything did."""
@@ -56,6 +72,11 @@ def command_in(workspace: Workspace, name: str) -> list[str]:
     return [sys.executable, "-P", "-m", "clawmini", "--workspace", workspace.folder, name]
 
 
+def _launcher(workspace: Workspace) -> list[str]:
+    serve = [*command_in(workspace, "serve"), "--service"]
+    return ["/bin/sh", "-c", _LAUNCHER, "clawmini", workspace.folder, workspace.log, *serve]
+
+
 def _name(workspace: Workspace) -> str:
     folder = os.path.realpath(workspace.folder)
     project = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(os.path.dirname(folder)))[:40].strip("-")
@@ -64,11 +85,11 @@ def _name(workspace: Workspace) -> str:
 
 def systemd(workspace: Workspace) -> Service:
     def escaped(text: str) -> str:
-        return re.sub(r'[\\"\x00-\x1f]', lambda found: f"\\x{ord(found[0]):02x}", text).replace("%", "%%")
+        text = re.sub(r"[\\\x00-\x1f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+        return text.replace('"', '\\"').replace("%", "%%")
 
     unit, systemctl = f"{_name(workspace)}.service", ["systemctl", "--user"]
-    program, *words = map(escaped, command_in(workspace, "serve"))
-    command = " ".join(f'"{word}"' for word in [program, *(word.replace("$", "$$") for word in words)])
+    command = " ".join(f'"{escaped(word)}"' for word in _launcher(workspace)).replace("$", "$$")
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return Service(
         os.path.join(config, "systemd", "user", unit),
@@ -80,6 +101,7 @@ def systemd(workspace: Workspace) -> Service:
             "start": [[*systemctl, "start", unit]],
             "stop": [[*systemctl, "stop", unit]],
         },
+        "run `loginctl enable-linger`, or the service runs only while you are logged in",
     )
 
 
@@ -90,7 +112,8 @@ def launchd(workspace: Workspace) -> Service:
     path = os.path.expanduser(f"~/Library/LaunchAgents/{label}.plist")
     agent = {
         "Label": label,
-        "ProgramArguments": command_in(workspace, "serve"),
+        "ProgramArguments": _launcher(workspace),
+        "StandardErrorPath": os.path.expanduser(f"~/Library/Logs/{label}.log"),  # as systemd has its journal
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ProcessType": "Interactive",  # or macOS throttles it, and every model call with it
@@ -105,6 +128,7 @@ def launchd(workspace: Workspace) -> Service:
             "start": [["launchctl", "kickstart", f"{domain}/{label}"]],
             "stop": [["launchctl", "kill", "SIGTERM", f"{domain}/{label}"]],
         },
+        "turn on automatic login, as the service runs only while you are logged in at the desktop",
     )
 
 

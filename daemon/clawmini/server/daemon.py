@@ -55,11 +55,7 @@ class Daemon:
         async with AsyncExitStack() as stack:
             self._announce = stack.enter_context(pidfile.claimed(self._workspace))
             stack.enter_context(logging_to(self._workspace))
-            try:
-                await self._start(stack)
-            except ClawminiError as error:
-                log.error("%s", error)
-                raise
+            await self._start(stack)
             log.info("clawmini %s is serving on port %d", __version__, self.port)
             ready()
             await self._follow()
