@@ -91,3 +91,25 @@ def test_a_cut_mark_of_an_earlier_release_holds_for_every_model(world, new_world
     for place, model in ((world, "openai-chat/m"), (other, "claude/m")):
         place.send("three", model=model)
         assert [text.partition("] ")[2] for text in world.provider.last.texts] == ["two", "three"]
+
+
+def test_the_page_says_where_a_chat_was_cut(world):
+    world.provider.usual = lambda request: refuse(400, OVERFLOW) if len(request.texts) > 3 else say("ok")
+    for words in "abcde":
+        world.send(words)
+    endings = [one["ending"] for one in json.loads(world.http("-/messages?chat=default").body)["messages"]]
+    assert [at for at, ending in enumerate(endings) if ending] == [7]
+    assert "outgrew" in endings[7]["text"]
+
+
+@pytest.mark.parametrize(
+    ("size", "first", "then"), [(32_768, 400, (2, 8192)), (200_000, 660_000, (1, 32_000))]
+)
+def test_the_larger_of_the_chat_and_the_room_for_its_reply_gives_way(world, size, first, then):
+    def answer(request):
+        fits = len(request.body) / 4 + request.json["max_tokens"] <= size
+        return say("ok") if fits else refuse(400, "input length and `max_tokens` exceed context limit")
+
+    world.configure(model="claude/m", tools=False).provider.usual = answer
+    assert [world.send("a" * first), world.send("b" * 20_000)] == ["ok", "ok"]
+    assert (len(world.provider.last.texts), world.provider.last.json["max_tokens"]) == then

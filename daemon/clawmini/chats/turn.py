@@ -265,7 +265,12 @@ class Turn:
 
     async def _mend(self, meaning: failures.Meaning, error: str) -> bool:
         """Changes the request as an error asks, if that can be done."""
-        if quirk := quirks.shown_by(error, self.setup.quirks, self.setup.fields(self._chat_id)):
+        fields = self.setup.fields(self._chat_id)
+        if (
+            meaning == "too long"
+        ):  # some servers count the room for the reply, so the larger of the two gives way
+            error = "max_tokens" if fields.get("max_tokens", 0) > context.tokens(self.draft) else ""
+        if quirk := quirks.shown_by(error, self.setup.quirks, fields):
             if quirk is Quirk.NO_TOOLS:
                 self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
             await self._use(self.draft.ids, self.setup.having(quirk))

@@ -11,7 +11,7 @@ from clawmini.cli.service_manager import installed_service, service_for
 from clawmini.errors import ClawminiError
 from clawmini.workspace import Workspace, write_file
 
-_FROM_THE_SHELL = ("HTTPS_PROXY", "https_proxy", "SSL_CERT_FILE", "TZ")
+_FROM_THE_SHELL = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "SSL_CERT_FILE", "TZ")
 
 
 def service(arguments: Namespace) -> None:

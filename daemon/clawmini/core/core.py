@@ -18,7 +18,7 @@ from clawmini.formats.message import Message, Part, digest
 from clawmini.formats.reply import OUT_OF_TOKENS, Response
 from clawmini.formats.spans import dumps
 from clawmini.history import calls, chats, messages
-from clawmini.history.database import COMPACTED, UNSEEN, Connection, Record, next_id, storable
+from clawmini.history.database import COMPACTED, CUT, UNSEEN, Connection, Record, next_id, storable
 from clawmini.history.layouts import shared_start
 from clawmini.history.messages import Row, last_said
 from clawmini.history.threads import Threads
@@ -166,7 +166,7 @@ class Core:
         if has_summary and len(after) < len(before) and calls.side_since(self._db, previous):
             return COMPACTED
         if after and after[0] in before[1:]:
-            return "the context was cut"
+            return CUT
         if shared_start(before, after) == len(before) - 1:
             return "the last message was replaced"
         return "an earlier message changed"

@@ -17,7 +17,8 @@ BACKGROUND = ("context", "prompt", "tools")  # kinds that nobody said; each is s
 UNLISTED = ("prompt", "tools")  # background that the `history` view and counts of messages leave out
 NOT_BACKGROUND = f"kind NOT IN {BACKGROUND}"
 QUIET = "EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark = 'quiet')"
-COMPACTED = "the conversation was compacted"  # a call's `cache_break`
+COMPACTED = "the conversation was compacted"  # a call's `cache_break`, as is the next
+CUT = "the context was cut"
 UNSEEN = bytes(8)  # each digest of a call that is known only from another tool's file
 
 LOCK_WAIT_SECONDS = 30.0

@@ -19,7 +19,7 @@ from clawmini.formats.message import Json, Message, Part
 from clawmini.formats.reply import OUT_OF_TOKENS
 from clawmini.history import browse, calls, chats, messages, reminders, stats
 from clawmini.history.branches import Branches
-from clawmini.history.database import Connection, Record
+from clawmini.history.database import CUT, Connection, Record
 from clawmini.history.prices import Prices
 from clawmini.history.query import Query
 from clawmini.stamps.strip import strip_stamp
@@ -134,6 +134,7 @@ class Views:
         ids = [row["id"] for row in rows]
         branch = reader.branches.of(chat_id or 0, sought)
         marks, endings = messages.marks_of(self.db, ids), calls.endings(self.db, chat_id or 0, ids)
+        is_own = chat_id is not None and chats.is_own(self.db, chat_id)
         known = range(self._number("known_first") or 0, (self._number("known_last") or -1) + 1)
         shown = [
             {
@@ -141,11 +142,10 @@ class Views:
                 "body": None if row["id"] in known else self._body(row, is_sought=row["id"] == sought),
                 "marks": marks.get(row["id"], []),
                 "versions": branch.versions.get(row["id"]),
-                "ending": _ending(endings[row["id"]]) if row["id"] in endings else None,
+                "ending": _ending(endings[row["id"]], is_own) if row["id"] in endings else None,
             }
             for row in rows
         ]
-        is_own = chat_id is not None and chats.is_own(self.db, chat_id)
         if is_own and shown and not has_later:
             self._offer_retry(chat_id or 0, shown[-1])
         hit = next((row["content"] for row in rows if row["id"] == sought), "")
@@ -257,8 +257,8 @@ def _words(query: Query, text: str) -> list[str]:
     return sorted({word for start, end in query.spans(text) for word in text[start:end].split()})
 
 
-def _ending(call: Record) -> Json | None:
-    """Says how a call ended, unless it did so with a whole reply."""
+def _ending(call: Record, is_own: bool) -> Json | None:
+    """Says how a call ended, unless it did so with a whole reply to the whole chat."""
     if call["outcome"] in ("running", "pending"):
         return {"kind": "notice", "text": "Waiting for the reply…"}
     if call["outcome"] in _UNFINISHED:
@@ -277,6 +277,11 @@ def _ending(call: Record) -> Json | None:
         }
     if call["stop_reason"] in OUT_OF_TOKENS:
         return {"kind": "notice", "text": "The reply stopped at the model's limit of tokens."}
+    if is_own and call["cache_break"] == CUT:
+        return {
+            "kind": "notice",
+            "text": "The chat outgrew this model's context, so it no longer gets the oldest turns.",
+        }
     return None
 
 
