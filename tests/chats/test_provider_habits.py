@@ -222,7 +222,6 @@ def test_a_filtered_reply_is_a_refusal_and_a_failed_one_is_tried_again(world):
         (400, "prompt is too long: 210000 tokens > 200000 maximum", "too long"),
         (400, "Input tokens exceed the configured limit", "too long"),
         (429, "too many tokens per minute", "passing"),
-        (400, "Invalid value for 'temperature'", "unknown"),
         (400, "You have reached your specified API usage limits", "final"),
         (400, "User location is not supported", "final"),
         (200, "invalid_prompt: no", "refused"),

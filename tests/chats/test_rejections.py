@@ -21,6 +21,12 @@ def test_a_message_goes_along_after_one_rejection(world, api, status):
     assert (world.send("two").notices, sent(world)) == ([], ["one", "two"])
 
 
+def test_a_fault_of_the_account_is_not_tried_in_other_ways(world):
+    rejects(world, lambda request: True, words="Your credit balance is too low")
+    assert all(world.send(words).error for words in ("one", "two"))
+    assert len(world.provider.requests) == 2
+
+
 def test_nothing_is_lost_while_every_request_is_rejected(world):
     world.send("one")
     rejects(world, lambda request: True)
@@ -38,11 +44,18 @@ def test_a_field_that_the_error_names_is_left_out_from_then_on(world, field):
     assert (world.outcomes(), "tools" in world.provider.last.json) == (["failed", "ok", "ok"], True)
 
 
-def test_a_chat_whose_tool_round_is_rejected_goes_on_without_tools(world):
+def test_an_outage_changes_nothing(world):
+    world.provider.will(*[refuse(500, "Internal server error")] * 6)
+    assert [bool(world.send(words).error) for words in ("one", "two", "three")] == [True, True, False]
+    assert (len(world.provider.requests), "tools" in world.provider.last.json) == (7, True)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_chat_whose_tool_round_is_rejected_goes_on_without_tools(world, status):
     world.provider.will(say(calls=[("current_time", {})]))
-    rejects(world, lambda request: b"tool_call_id" in request.body)
+    rejects(world, lambda request: b"tool_call_id" in request.body, status)
     assert world.send("one").error
-    assert world.send("two").notices == ["m takes this chat only without tools and thinking"]
+    assert world.send("two").notices == ["m takes this chat only without tools or thinking"]
     assert (world.send("three"), sent(world)) == ("ok", ["one", "two", "three"])
     world.send("elsewhere", chat="other")
     assert "tools" in world.provider.last.json

@@ -1,11 +1,16 @@
-"""Works out what a failed call means. Providers share no error codes, so this goes by their words."""
+"""Works out what a failed call means, and what to try next. Providers share no error codes, only words."""
 
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from itertools import dropwhile, takewhile
+from typing import Literal, NamedTuple
+
+from clawmini.chats import context
+from clawmini.chats.assembly import Draft, Item, Setup
+from clawmini.chats.quirks import Quirk
 
 RETRIES = 2
 LONGEST_DELAY = 120.0  # as in OpenAI's SDK: asked to wait longer, it gives up
@@ -24,15 +29,12 @@ _SETUP = re.compile(
     r"|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
 )
 _POLICY = re.compile(r"invalid_prompt|content.(filter|policy)|flagged")
+_OUTAGE = re.compile(
+    r"internal|server.?(had an )?error|try again|retry|busy|overload|capacity|unavailable|upstream"
+    r"|time.?out|timed out|connect|a web page|an empty reply"
+)
 
-Meaning = Literal[
-    "too long",
-    "must alternate",
-    "passing",  # another try may work
-    "refused",  # for what the chat says
-    "final",  # for something that only the user can mend
-    "unknown",  # the request was rejected, in words that are not known here
-]
+Meaning = Literal["too long", "must alternate", "passing", "refused", "final"]
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
@@ -45,10 +47,17 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
     if status in (200, 400, 403) and _POLICY.search(words):
         return "refused"
     may_pass = status is None or status in (200, 408, 409, 429) or status >= 500
-    if hint == "true" or (may_pass and hint != "false"):
-        return "passing"
-    is_rejection = status and status >= 400 and status not in (401, 402, 404, 405, 407) and not may_pass
-    return "unknown" if is_rejection and not _SETUP.search(words) else "final"
+    return "passing" if hint == "true" or (may_pass and hint != "false") else "final"
+
+
+def is_unknown(status: int | None, error: str) -> bool:
+    """Tells whether the request may be at fault in a way that is not known here.
+
+    A 500 counts unless it speaks of an outage, since that is how a server reports a chat template's error.
+    """
+    if meaning_of(status, {}, error) not in ("passing", "final") or _SETUP.search(error.lower()):
+        return False
+    return status in (400, 403, 406, 415, 422, 424) or (status == 500 and not _OUTAGE.search(error.lower()))
 
 
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:
@@ -65,3 +74,39 @@ def _asked_delay(headers: Mapping[str, str], now: datetime) -> float:
         return (parsedate_to_datetime(headers.get("retry-after", "")) - now).total_seconds()
     except (ValueError, TypeError):
         return 0
+
+
+class Fallback(NamedTuple):
+    """A request to try in place of one that was rejected for an unknown reason."""
+
+    setup: Setup
+    ids: list[int]
+    is_cut: bool
+    suspects: list[int]  # unanswered messages that it leaves out
+
+
+def fallbacks(draft: Draft, opening_id: int) -> Iterator[Fallback]:
+    """Lists what to try, each with and without tools. A message is the last thing to be left out.
+
+    So one is blamed only if a request failed with nothing before it, and then passes without it.
+    """
+    ids, now = draft.ids, draft.setup
+    waiting = unanswered(draft, opening_id)
+    last = max([item.place for item in draft.items if item.role == "user"], default=0)
+    most = waiting[0].place if waiting else last
+    cuts = [0, *(min(most, context.to_keep(draft, share)) for share in (1 / 2, 1 / 8, 0))]
+    suspects = tuple(item.row.id for item in waiting)
+    ways = [*((cut, ()) for cut in cuts), (0, suspects[:1]), (0, suspects), (last, ())]
+    setups = (now._replace(quirks=now.quirks - {Quirk.PLAIN}), now.having(Quirk.PLAIN))
+    return (
+        Fallback(setup, [one for one in ids[cut:] if one not in left_out], bool(cut), list(left_out))
+        for cut, left_out in dict.fromkeys(ways)
+        for setup in setups
+        if cut or left_out or setup != now
+    )
+
+
+def unanswered(draft: Draft, opening_id: int) -> list[Item]:
+    """Returns the messages just before a turn that got no reply, oldest first."""
+    earlier = dropwhile(lambda item: item.row.id >= opening_id, reversed(draft.items))
+    return list(takewhile(lambda item: item.role == "user", earlier))[::-1]

@@ -10,6 +10,7 @@ from clawmini.formats.message import Json, Message, Part, digest
 from clawmini.settings.values import Provider
 
 _MISTRAL = r" \S*mistral\.ai | ~?mistralai/"
+_MAX_TOKENS = r"max_tokens|\d in the (output|completion)|requested \d+ output tokens"
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -39,8 +40,8 @@ class Quirk(Enum):
     NO_STREAM_OPTIONS = None, "stream_options|include_usage", {"stream_options": None}
     NO_CACHE_CONTROL = None, "cache_control", {"cache_control": None}
     NO_CACHE_KEY = None, "prompt_cache_key", {"prompt_cache_key": None}
-    SHORT_REPLIES = None, "max_tokens", {"max_tokens": 8192}
-    SHORTER_REPLIES = None, "max_tokens", {"max_tokens": 4096}
+    SHORT_REPLIES = None, _MAX_TOKENS, {"max_tokens": 8192}
+    SHORTER_REPLIES = None, _MAX_TOKENS, {"max_tokens": 4096}
 
     def __init__(self, place: str | None, error: str | None, fields: Json | None = None) -> None:
         self.place, self.error, self.fields = place, error, fields or {}

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import dropwhile, pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from clawmini.chats import context, failures, quirks
-from clawmini.chats.assembly import Draft, Item, Setup, ids_for
+from clawmini.chats.assembly import Draft, Setup, ids_for
 from clawmini.chats.quirks import Quirk
 from clawmini.chats.tools import ROUNDS, Toolbox
 from clawmini.core import stamping
@@ -109,42 +109,6 @@ async def _ollama_context(client: ProviderClient, setup: Setup, key: str) -> int
     return ollama.context_in(answer, setup.model)
 
 
-class _Fallback(NamedTuple):
-    """A request to try in place of one that was rejected for an unknown reason."""
-
-    setup: Setup
-    ids: list[int]
-    is_cut: bool
-    suspects: list[int]  # unanswered messages that it leaves out
-
-
-def _fallbacks(draft: Draft, opening_id: int) -> Iterator[_Fallback]:
-    """Lists what to try, each with and without tools. A message is the last thing to be left out.
-
-    So one is blamed only if a request failed with nothing before it, and then passes without it.
-    """
-    ids, now = draft.ids, draft.setup
-    waiting = _unanswered(draft, opening_id)
-    last = max([item.place for item in draft.items if item.role == "user"], default=0)
-    most = waiting[0].place if waiting else last
-    cuts = [0, *(min(most, context.to_keep(draft, share)) for share in (1 / 2, 1 / 8, 0))]
-    suspects = tuple(item.row.id for item in waiting)
-    ways = [*((cut, ()) for cut in cuts), (0, suspects[:1]), (0, suspects), (last, ())]
-    setups = (now._replace(quirks=now.quirks - {Quirk.PLAIN}), now.having(Quirk.PLAIN))
-    return (
-        _Fallback(setup, [one for one in ids[cut:] if one not in left_out], bool(cut), list(left_out))
-        for cut, left_out in dict.fromkeys(ways)
-        for setup in setups
-        if cut or left_out or setup != now
-    )
-
-
-def _unanswered(draft: Draft, opening_id: int) -> list[Item]:
-    """Returns the messages just before a turn that got no reply, oldest first."""
-    earlier = dropwhile(lambda item: item.row.id >= opening_id, reversed(draft.items))
-    return list(takewhile(lambda item: item.role == "user", earlier))[::-1]
-
-
 class Turn:
     def __init__(
         self,
@@ -163,7 +127,7 @@ class Turn:
         # What the request leaves out. It is made known once a reply shows that this helped.
         self._is_cut = False
         self._suspects: list[int] = []
-        self._last_failure: failures.Meaning | None = None  # of the turn before
+        self._last_failure: tuple[int | None, str] = (None, "")  # the status and error of the turn before
         self._printer: _StreamPrinter | None = None
         self._keeps_trying = keeps_trying  # beyond the usual number of retries
         self._row_ids = [opening.id]
@@ -181,7 +145,7 @@ class Turn:
     async def run(self, context_tokens: int | None) -> Outcome:
         before = self._store.read(lambda db: calls.last_in(db, self._chat_id))
         if before and before["error"]:
-            self._last_failure = failures.meaning_of(before["status"], {}, before["error"])
+            self._last_failure = before["status"], before["error"]
         loading = self._core.threads.load(before["id"]) if before else iter(())
         while self._store.read(lambda _: next(loading, False)):
             await asyncio.sleep(0)
@@ -226,14 +190,12 @@ class Turn:
     async def _get_reply(self) -> Message:
         """Calls the model until it answers, mending what a failure shows to be wrong."""
         retries, was_cut = 0, self._is_cut
-        fallbacks: Iterator[_Fallback] | None = None
+        fallbacks: Iterator[failures.Fallback] | None = None
         while True:
             response, reply, shown = await self._call()
             if not response.error:
                 if fallbacks and Quirk.PLAIN in self.setup.quirks:
-                    self._tell(
-                        "notice", f"{self.setup.model} takes this chat only without tools and thinking"
-                    )
+                    self._tell("notice", f"{self.setup.model} takes this chat only without tools or thinking")
                 if response.reply.stop in OUT_OF_TOKENS:
                     self._tell("notice", "the reply stopped at the model's limit of tokens")
                     reply = Message.saying("assistant", reply.text)  # a call may lack its end
@@ -253,8 +215,9 @@ class Turn:
                 retries += 1
                 continue
             # One rejection may be a fluke. After two turns of them, the chat would never go on as it is.
-            if meaning == self._last_failure == "unknown":
-                fallbacks = fallbacks or _fallbacks(self.draft, self._opening.id)
+            this_failure = response.status, response.error
+            if failures.is_unknown(*this_failure) and failures.is_unknown(*self._last_failure):
+                fallbacks = fallbacks or failures.fallbacks(self.draft, self._opening.id)
                 if fallback := next(fallbacks, None):
                     self._is_cut, self._suspects = was_cut or fallback.is_cut, fallback.suspects
                     await self._use(fallback.ids, fallback.setup)
@@ -266,11 +229,9 @@ class Turn:
     async def _mend(self, meaning: failures.Meaning, error: str) -> bool:
         """Changes the request as an error asks, if that can be done."""
         fields = self.setup.fields(self._chat_id)
-        if (
-            meaning == "too long"
-        ):  # some servers count the room for the reply, so the larger of the two gives way
-            error = "max_tokens" if fields.get("max_tokens", 0) > context.tokens(self.draft) else ""
-        if quirk := quirks.shown_by(error, self.setup.quirks, fields):
+        # Some servers count the room for the reply too. The larger of that and the chat gives way.
+        must_cut = meaning == "too long" and context.tokens(self.draft) > fields.get("max_tokens", 0)
+        if not must_cut and (quirk := quirks.shown_by(error, self.setup.quirks, fields)):
             if quirk is Quirk.NO_TOOLS:
                 self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
             await self._use(self.draft.ids, self.setup.having(quirk))
@@ -319,14 +280,10 @@ class Turn:
         self._printer = None
         for row, reply in self._core.record(call, response, self._now()):
             if self._is_cut:
-                self._tell(
-                    "notice", "the chat outgrew this model's context, so it no longer gets the oldest turns"
-                )
+                self._tell("notice", "the chat outgrew this model's context; its oldest turns are not sent")
             if self._suspects:
                 messages.mark(db, self._suspects, "refused")
-                self._tell(
-                    "notice", "the provider rejects what it left unanswered, so that is no longer sent"
-                )
+                self._tell("notice", "an earlier, unanswered message was the cause, and is no longer sent")
             self._is_cut, self._suspects = False, []
             self._row_ids.append(row.id)
             if response.outcome == "ok" and self._is_quiet(reply):
@@ -378,7 +335,9 @@ class Turn:
     async def _refused(self, error: str) -> ClawminiError:
         """Takes the turn out of later requests, or every one of them would be refused too."""
         # Refused twice running, the cause may be an earlier message that never got an answer.
-        earlier = _unanswered(self.draft, self._opening.id) if self._last_failure == "refused" else []
+        status, before = self._last_failure
+        is_second = failures.meaning_of(status, {}, before) == "refused"
+        earlier = failures.unanswered(self.draft, self._opening.id) if is_second else []
         first = (earlier[0].row if earlier else self._opening).id
 
         def mark(db: Connection) -> None:

@@ -145,7 +145,8 @@ def answering(db: Connection, message_id: int) -> Record | None:
 def endings(db: Connection, chat_id: int, message_ids: list[int]) -> dict[int, Record]:
     """Returns the last call that ended at each of these messages: with it as the reply, or with none."""
     query = """
-        SELECT last_id, reply_id, provider, outcome, status, error, stop_reason, cache_break FROM visible_calls
+        SELECT last_id, reply_id, provider, outcome, status, error, stop_reason, cache_break
+        FROM visible_calls
         WHERE chat_id = ?1 AND NOT side AND (last_id BETWEEN ?2 AND ?3 OR reply_id BETWEEN ?2 AND ?3)
         ORDER BY id
     """

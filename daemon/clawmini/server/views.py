@@ -278,10 +278,7 @@ def _ending(call: Record, is_own: bool) -> Json | None:
     if call["stop_reason"] in OUT_OF_TOKENS:
         return {"kind": "notice", "text": "The reply stopped at the model's limit of tokens."}
     if is_own and call["cache_break"] == CUT:
-        return {
-            "kind": "notice",
-            "text": "The chat outgrew this model's context, so it no longer gets the oldest turns.",
-        }
+        return {"kind": "notice", "text": "The chat outgrew this model's context, and was cut to fit."}
     return None
 
 
