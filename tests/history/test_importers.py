@@ -121,6 +121,7 @@ def test_claude_code_keeps_what_was_typed_and_counts_each_reply_once(idle, tmp_p
     (total,) = idle.objects("stats", "--by", "model", "--since", "2026-01-01")
     assert (total["requests"], total["unpriced"]) == (3, 0)
     assert idle.column("SELECT cache_break IS NOT NULL FROM calls") == [0, 0, 1]
+    assert idle.column("SELECT cache_write_1h_tokens FROM calls") == [15] * 3
     assert [found["content"] for found in idle.objects("history", "--search", "quick")] == ["And be quick."]
 
 

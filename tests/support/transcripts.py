@@ -48,6 +48,7 @@ class ClaudeCode(Writer):
 
     def block(self, reply_id, block, output_tokens=7, stop="end_turn", model="claude-sonnet-4-5", **fields):
         usage = {"input_tokens": 5, "cache_read_input_tokens": 100, "cache_creation_input_tokens": 20}
+        usage["cache_creation"] = {"ephemeral_5m_input_tokens": 5, "ephemeral_1h_input_tokens": 15}
         message = {
             "id": reply_id,
             "role": "assistant",

@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -159,6 +160,8 @@ def serve(workspace: Workspace, ready: Callable[[], object]) -> None:
             resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard)
         )
     _tune_memory()
+    # While a thread works for the page, a request waits this long for Python's lock after each system call.
+    sys.setswitchinterval(0.0003)
 
     async def main() -> None:
         daemon = Daemon(workspace)
