@@ -44,4 +44,4 @@ async def report(programs):
     row("An own chat, ms", ours)
     row("Through the gateway, ms", relayed)
     row("Ratio", f"{ours / relayed:.2f}")
-    row("An own chat's first turn after a start, ms", first)
+    row("An own chat's first turn, which reads all of it, ms", first)
