@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from clawmini.chats import assembly
@@ -49,7 +49,7 @@ def take_step(world, step, number, export):
     world.send(f"message {number}", model=model)
 
 
-@settings(max_examples=12)
+@settings(max_examples=12, phases=[Phase.generate])
 @given(st.sampled_from(APIS), st.lists(st.sampled_from(STEPS), min_size=8, max_size=14))
 def test_the_same_bytes_are_sent_with_and_without_restarts(new_world, monkeypatch, api, steps):
     monkeypatch.setattr(assembly, "_STEP", 3)

@@ -160,6 +160,7 @@ class Draft:
         same_model = (record["provider"], record["model"]) == (setup.provider.name, setup.model)
         if message.role == "assistant" and (not same_model or Quirk.PLAIN in setup.quirks):
             message = _without_thinking(message)
+        made_with = (record["style"], record["system_digest"], record["tools_digest"])
         return Item(
             messages.row_of(record),
             place,
@@ -167,17 +168,14 @@ class Draft:
             sum(len(part.text.encode(errors="replace")) for part in message.parts),
             self._json(message),
             self._json(_without_thinking(message)) if message.signatures else None,
-            same_model
-            and (record["style"], record["system_digest"], record["tools_digest"]) == self._made_with,
+            same_model and made_with == self._made_with,
             record["length"],
             record["input_tokens"],
         )
 
     def _json(self, message: Message) -> bytes:
-        setup = self.setup
-        return dumps(
-            setup.wire.write(quirks.adapt_message(message, setup.quirks) if setup.tools else message)
-        )[1:-1]
+        adapted = quirks.adapt_message(message, self.setup.quirks) if self.setup.tools else message
+        return dumps(self.setup.wire.write(adapted))[1:-1]
 
 
 def _sendable(records: list[Record], setup: Setup) -> list[tuple[Record, Message]]:

@@ -19,6 +19,7 @@ def _sizes(items: list[Item]) -> list[float]:
 
 
 def tokens(draft: Draft) -> float:
+    """Estimates the size of a draft's messages."""
     return sum(_sizes(draft.items))
 
 

@@ -36,7 +36,7 @@ class Quirk(Enum):
     SHORT_CALL_IDS = _MISTRAL, "with a length of 9|ids should be alphanumeric"
     NO_USER_AFTER_RESULT = _MISTRAL, "role 'user' after role 'tool'"
 
-    PLAIN = None, None, {"stream_options": None, "max_tokens": 8192}  # nor tools or thinking; the last resort
+    PLAIN = None, None, {"stream_options": None, "max_tokens": 8192}  # also no tools and no thinking
     NO_STREAM_OPTIONS = None, "stream_options|include_usage", {"stream_options": None}
     NO_CACHE_CONTROL = None, "cache_control", {"cache_control": None}
     NO_CACHE_KEY = None, "prompt_cache_key", {"prompt_cache_key": None}

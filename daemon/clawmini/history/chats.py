@@ -81,6 +81,10 @@ def is_own(db: Connection, chat_id: int) -> bool:
     return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND client IS NULL", (chat_id,)).fetchone())
 
 
+def is_merged(db: Connection, chat_id: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND merged", (chat_id,)).fetchone())
+
+
 def merged_order(db: Connection, chat_id: int) -> list[int]:
     """Returns the ids of a chat that went on in two workspaces, and none for any other chat.
 

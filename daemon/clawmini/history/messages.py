@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from clawmini.formats import FORMATS
 from clawmini.formats.message import Message
 from clawmini.formats.spans import Span, loads
-from clawmini.history.chats import merged_order
+from clawmini.history.chats import is_merged, merged_order
 from clawmini.history.database import (
     BACKGROUND,
     DIRECTIVES,
@@ -261,7 +261,7 @@ def last_id(db: Connection, chat_id: int) -> int | None:
 
 def last_stamp(db: Connection, chat_id: int) -> Moment | None:
     """Returns the time of a chat's last stamped message, of those that the model is still shown."""
-    order = "created_at" if merged_order(db, chat_id) else "id"
+    order = "created_at" if is_merged(db, chat_id) else "id"
     query = f"""
         SELECT created_at, timezone, utc_offset, abbreviation, elapsed FROM visible_messages AS m
         WHERE chat_id = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY {order} DESC LIMIT 1
