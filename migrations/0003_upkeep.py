@@ -16,6 +16,10 @@ DROP VIEW visible_calls;
 CREATE VIEW visible_calls AS SELECT * FROM calls
 WHERE NOT EXISTS (SELECT 1 FROM importing WHERE calls.id BETWEEN first_call AND last_call)
     AND NOT EXISTS (SELECT 1 FROM deleted_chats WHERE deleted_chats.id = chat_id);
+
+-- The search index is merged in steps of its own, or now and then an insert would take twenty times as long.
+INSERT INTO search (search, rank) VALUES ('automerge', 0);
+INSERT INTO search (search, rank) VALUES ('usermerge', 8);
 """
 
 

@@ -10,11 +10,12 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clawmini.core.transcripts import TranscriptImport
-from clawmini.history import importers, importing, schema
+from clawmini.history import chats, importers, importing, schema
 from clawmini.history.importers import streams
 from clawmini.history.importers.records import Skipped
 from clawmini.history.threads import zstd
@@ -23,6 +24,7 @@ from clawmini.history.transfer.export import export_lines
 from clawmini.history.transfer.reading import read_lines
 from clawmini.history.transfer.staging import import_lines
 from clawmini.stamps.moment import Zone
+from clawmini.times import iso
 from tests.support.client import Client, stamped, text, user
 from tests.support.replies import say
 from tests.support.transcripts import (
@@ -546,11 +548,12 @@ def test_a_long_transcript_is_hidden_until_whole_while_the_daemon_serves(world, 
     assert world.sql("SELECT 1 FROM importing") == []
 
 
-def test_an_import_takes_short_steps_only_while_another_program_writes(idle):
+@time_machine.travel(datetime(2026, 3, 30, tzinfo=UTC), tick=False)
+def test_an_import_takes_short_steps_only_while_the_daemon_is_serving(idle):
     with schema.opened(idle.workspace.database, write=True) as db:
         steps, alone, shared = importing.Steps(db), [], []
         steps.run(range(1000), alone.append)
-        idle.sql("INSERT INTO chats (name) VALUES ('meanwhile')")
+        chats.touch(db, chats.create(db, "meanwhile"), iso(datetime.now(UTC)))
         steps.run(range(1000), shared.append, lambda ids: [10**6 * (n == 500) for n in ids])
     assert alone == [range(1000)]
     assert [n for ids in shared for n in ids] == list(range(1000))

@@ -7,20 +7,22 @@ One long transaction would hold the write lock for minutes. So an import takes a
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from itertools import repeat
 from typing import TypeVar
 
 from xxhash import xxh3_128_digest
 
 from clawmini.history import chats, clearing, search
-from clawmini.history.database import Connection, data_version, give_way, next_id, transaction
+from clawmini.history.database import Connection, give_way, next_id, transaction
 from clawmini.locks import locked
+from clawmini.times import iso, system_clock
 
 T = TypeVar("T")
 
 _LONG_STEP_BYTES = 2**21
-_LONG_STEP_SECONDS = 0.05  # between two pauses, in which a program that begins to write gets its turn
-_SHARED_SECONDS = 10  # after another program's write, more are expected for so long
+_LONG_STEP_SECONDS = 0.05  # between two pauses, in which a first request gets its turn
+_BUSY_FOR = timedelta(seconds=3)  # after a request, in which more are expected
 
 
 def _lock_file(path: str) -> str:
@@ -105,17 +107,16 @@ def deleted_at(db: Connection, session: str) -> str | None:
 
 
 class Steps:
-    """Splits a long job into transactions: short ones while another program writes too, else long ones."""
+    """Splits a long job into transactions: short ones while the daemon is serving, else long ones."""
 
     def __init__(self, db: Connection) -> None:
         self.db = db
-        self._version, self._shared_until, self._next_pause = data_version(db), 0.0, 0.0
+        self._next_pause = 0.0
         db.execute("PRAGMA wal_autocheckpoint = 10000")  # pages; a daemon that is serving does it sooner
 
-    def is_shared(self) -> bool:
-        if self._version != (version := data_version(self.db)):
-            self._version, self._shared_until = version, time.monotonic() + _SHARED_SECONDS
-        return time.monotonic() < self._shared_until
+    def is_serving(self) -> bool:
+        now, query = system_clock(), "SELECT 1 FROM chats WHERE active_at BETWEEN ? AND ?"
+        return bool(self.db.execute(query, (iso(now - _BUSY_FOR), iso(now + _BUSY_FOR))).fetchone())
 
     def run(
         self,
@@ -141,12 +142,12 @@ class Steps:
             return take_ids(self.db, messages, new_calls)
 
     def _pause(self) -> None:
-        if self.is_shared() or time.monotonic() > self._next_pause:
+        if self.is_serving() or time.monotonic() > self._next_pause:
             give_way(self.db)
             self._next_pause = time.monotonic() + _LONG_STEP_SECONDS
 
     def _step_bytes(self) -> int:
-        return search.STEP_BYTES if self.is_shared() else _LONG_STEP_BYTES
+        return search.STEP_BYTES if self.is_serving() else _LONG_STEP_BYTES
 
 
 def show(db: Connection) -> None:

@@ -13,7 +13,6 @@ BLOCK = 1024  # ids; `search_blocks` has the latest time in each block
 _WORDS = "CASE WHEN length(content) = length(CAST(content AS BLOB)) THEN content ELSE words(content) END"
 STEP_BYTES = 2**17  # of rows that are written while requests may be waiting; it takes a few milliseconds
 ROW_BYTES = 1000  # what a row costs besides its text
-_MERGING = {"automerge": 0, "usermerge": 8}  # or now and then an insert would take twenty times as long
 _MOST_COMPLETIONS = 64
 
 
@@ -83,11 +82,8 @@ def rows_in_step(sizes: Iterable[int], step_bytes: int) -> int:
 
 def merge_some(db: Connection, step_bytes: int) -> bool:
     """Does one step of merging the pieces that the index is written in. True if there was any to do."""
-    command = "INSERT INTO search (search, rank) VALUES (?, ?)"
-    if not db.execute("SELECT 1 FROM search_config WHERE k = 'usermerge'").fetchone():
-        db.executemany(command, _MERGING.items())
-    before = db.total_changes
-    db.execute(command, ("merge", step_bytes // 8192))  # pages, which are read as well as written
+    before, pages = db.total_changes, step_bytes // 8192  # which are read as well as written
+    db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (pages,))
     return db.total_changes - before > 1
 
 

@@ -118,7 +118,6 @@ class Writer(ExitStack):
         self.db = self.enter_context(closing(connect(path, write=True)))
         for pragma in _PRAGMAS:
             self.db.execute(f"PRAGMA {pragma}")
-        self.steps = importing.Steps(self.db)
         self.versions: list[bytes] = []  # of the files that are whole, and need not be read again
         self._path, self._thread = path, self.enter_context(ThreadPoolExecutor(1))
         self._job: Future[None] | None = None
@@ -132,6 +131,7 @@ class Writer(ExitStack):
         if not self._lock:
             self._lock = ExitStack()
             self._lock.enter_context(importing.exclusively(self.db, self._path))
+            self.steps = importing.Steps(self.db)
         try:
             yield
         except BaseException:
@@ -146,7 +146,7 @@ class Writer(ExitStack):
 
     def start(self, job: Callable[[], None]) -> None:
         self.wait()
-        if self.steps.is_shared():  # the other program would wait whenever the thread did
+        if self.steps.is_serving():  # requests would wait whenever the thread did
             job()
         else:
             self._job = self._thread.submit(job)

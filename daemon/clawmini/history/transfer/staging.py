@@ -47,11 +47,11 @@ def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, pr
             _check_references(db)
             if rename and db.execute("SELECT count(*) FROM new_chats").fetchone()[0] > 1:
                 raise ClawminiError("--chat names one chat, but the file holds several; nothing was imported")
-            (added, known), (new_calls, _) = (_number(db, table) for table in _COLUMNS)
-            new_unlisted, known_unlisted = db.execute(f"""
-                SELECT count(*) - count(known), count(known) FROM new_messages JOIN messages_uids USING (uid)
-                WHERE kind IN {UNLISTED} AND id = first
-            """).fetchone()
+        (added, known), (new_calls, _) = (_number(db, table) for table in _COLUMNS)
+        new_unlisted, known_unlisted = db.execute(f"""
+            SELECT count(*) - count(known), count(known) FROM new_messages JOIN messages_uids USING (uid)
+            WHERE kind IN {UNLISTED} AND id = first
+        """).fetchone()
         db.execute("PRAGMA synchronous = NORMAL")
         message_ids, call_ids = steps.take_ids(added, new_calls)
         renamed = _find_chats(steps, rename)
