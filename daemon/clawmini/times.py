@@ -33,4 +33,5 @@ def system_clock() -> datetime:
 
 def iso(at: datetime) -> str:
     """Formats a time in UTC at a fixed width, so that the text sorts as the times do."""
-    return at.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    at = at.astimezone(UTC)
+    return f"{at.date().isoformat()}T{at.time().isoformat('milliseconds')}Z"

@@ -46,7 +46,8 @@ def styled(text: str, style: str) -> str:
 
 def show_json(line: str) -> None:
     """Prints a line of JSON, escaping the control characters that JSON allows."""
-    show(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
+    is_plain = line.isascii() and "\x7f" not in line
+    show(line if is_plain else _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
 
 
 def show_object(values: Mapping[str, Any]) -> None:

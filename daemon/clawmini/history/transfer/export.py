@@ -8,6 +8,8 @@ from clawmini.history.database import Connection, Record
 from clawmini.history.layouts import borrowed, runs_of
 from clawmini.history.transfer import FORMAT
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=bytes.hex)
+
 
 def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
     """Yields everything, or one chat with the messages that it took over from others."""
@@ -18,8 +20,8 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         SELECT name, client, session, project, parent_session, active_at FROM chats
         WHERE {scope} AND active_at IS NOT NULL
     """
-    for chat in db.execute(chats):
-        yield _line("chat", dict(chat))
+    for chat in _dicts(db, chats):
+        yield _line("chat", chat)
 
     calls = f"""
         SELECT name AS chat, calls.* FROM visible_calls AS calls JOIN chats ON chats.id = chat_id
@@ -33,8 +35,8 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         yield _line("message", message)
     for message in _stand_ins(db, db.execute(calls)):
         yield _line("message", message)
-    for call in db.execute(calls):
-        yield _line("call", dict(call) | ({"outcome": "interrupted"} if call["outcome"] == "running" else {}))
+    for one in _dicts(db, calls):
+        yield _line("call", one | ({"outcome": "interrupted"} if one["outcome"] == "running" else {}))
     db.execute("COMMIT")
 
 
@@ -49,7 +51,7 @@ def _messages(db: Connection, chat_id: int | None, taken_over: dict[int, Record]
             EXISTS (SELECT 1 FROM messages AS p WHERE p.id = m.parent_id AND {wanted("p")}) AS has_parent
         FROM visible_messages AS m CROSS JOIN chats ON chats.id = m.chat_id WHERE {wanted("m")} ORDER BY m.id
     """
-    for message in map(dict, db.execute(query)):
+    for message in _dicts(db, query):
         if call := taken_over.get(message["id"]):
             message |= {"chat": call["chat"], "call_id": message["call_id"] and call["id"]}
         if not message.pop("has_parent"):
@@ -73,6 +75,13 @@ def _stand_ins(db: Connection, calls: Iterable[Record]) -> Iterator[dict[str, An
                 yield row | {"kind": "prompt", "role": "system", "stored_at": call["started_at"]}
 
 
+def _dicts(db: Connection, query: str) -> Iterator[dict[str, Any]]:
+    """Yields a query's rows. `dict(row)` would search the names anew for each column."""
+    rows = db.execute(query)
+    names = [column[0] for column in rows.description]
+    return (dict(zip(names, row, strict=True)) for row in rows)
+
+
 def _line(kind: str, columns: dict[str, Any]) -> str:
     fields = {name: value for name, value in columns.items() if value is not None and name != "chat_id"}
-    return json.dumps({"type": kind} | fields, ensure_ascii=False, default=bytes.hex)
+    return _ENCODER.encode({"type": kind} | fields)

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
 import msgspec
 
 from clawmini import limits
 from clawmini.errors import ClawminiError
 from clawmini.formats import FORMATS
+from clawmini.formats.message import as_str
 from clawmini.formats.spans import check_depth, loads
 from clawmini.history import format1
 from clawmini.history.layouts import runs_of
@@ -22,6 +23,7 @@ from clawmini.times import iso
 Lines = Iterator[tuple[int, Line]]  # each with its number
 
 SIGNATURE = re.compile(rb'\A\s*\{[^\n]{0,100}"type"\s*:\s*"clawmini"')
+_TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Line)}  # a union is compiled for each line
 _RUN = re.compile(r"@?[0-9]{1,15}\+[0-9]{1,6}")
 
 
@@ -42,7 +44,7 @@ def read_lines(file: BinaryIO) -> Lines:
                     raise ClawminiError("it is not a JSON object")
                 if is_format_1 and "item_id" in values:
                     values["evidence"] = values.pop("item_id")
-                parsed: Line = msgspec.convert(values, Line)
+                parsed: Line = msgspec.convert(values, _TYPES.get(as_str(values.get("type")), Line))
                 _check(parsed)
                 if isinstance(parsed, Header):
                     is_format_1 = parsed.format == 1

@@ -2,9 +2,8 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
@@ -18,6 +17,17 @@ from clawmini.times import iso
 Progress = Callable[[int], None]
 
 _COLUMNS = {"messages": MessageLine.__struct_fields__, "calls": CallLine.__struct_fields__}
+_STAGE = {
+    table: f"INSERT INTO new_{table} VALUES ({'?, ' * len(names)}?, ?)" for table, names in _COLUMNS.items()
+}
+_AS_TEXT: dict[str, list[tuple[int, Callable[[Any], str]]]] = {
+    table: [
+        (place, iso if name.endswith("_at") else ",".join)
+        for place, name in enumerate(names)
+        if name.endswith(("_at", "marks"))
+    ]
+    for table, names in _COLUMNS.items()
+}
 _CHAT_DETAILS = ", ".join(ChatLine.__struct_fields__[2:])
 _REFERENCES = {
     "messages": {"parent_id": "messages", "call_id": "calls"},
@@ -98,12 +108,12 @@ def _stage_row(db: Connection, number: int, line: MessageLine | CallLine) -> Non
         table, size = "messages", len(line.wire or line.content)
     else:
         table, size = "calls", len(line.layout)
-    values = [
-        iso(value) if type(value) is datetime else ",".join(value) if type(value) is tuple else value
-        for value in astuple(line)
-    ]
+    values = list(astuple(line))
+    for place, as_text in _AS_TEXT[table]:
+        if values[place] is not None:
+            values[place] = as_text(values[place])
     try:
-        db.execute(f"INSERT INTO new_{table} VALUES (?, ?{', ?' * len(values)})", (number, size, *values))
+        db.execute(_STAGE[table], (number, size, *values))
     except sqlite3.IntegrityError:
         if not db.execute(
             f"SELECT 1 FROM new_{table} WHERE id = ? AND uid = ?", (line.id, line.uid)
