@@ -161,6 +161,13 @@ def test_an_edit_is_a_branch_and_a_torn_line_is_named(idle, tmp_path):
     assert idle.objects("stats", "--since", "2026-01-01")[0]["failed"] == 0
 
 
+def test_a_first_message_that_was_typed_anew_replaces_the_old_one(idle, tmp_path):
+    log = exchange(ClaudeCode(), "Tea?")
+    log.last = None
+    idle.cli("import", aged(exchange(log, "Coffee?").save(tmp_path / "a.jsonl")))
+    assert [row["content"] for row in idle.objects("history")] == ["Coffee?", "Re: Coffee?"]
+
+
 def test_clients_files_are_found_only_read_and_topped_up(idle, tmp_path):
     assert "Found no transcripts" in idle.cli("import").stdout
     assert "no transcripts in" in idle.fails("import", "claude")

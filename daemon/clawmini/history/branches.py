@@ -92,10 +92,11 @@ def _first_messages(db: Connection, chat_id: int, client: str) -> list[int]:
     query = """
         SELECT m.id, call_id, request_digest, length, length(wire) - length(json_quote(content)) AS wrapping
         FROM visible_messages AS m LEFT JOIN calls ON calls.id = call_id
-        WHERE m.chat_id = ? AND parent_id IS NULL AND role = 'user' AND kind = 'message'
-            AND cache_break IS NOT ? ORDER BY m.id
-    """
-    first, *others = db.execute(query, (chat_id, COMPACTED)).fetchall() or [None]
+        WHERE m.chat_id = ?1 AND parent_id IS NULL AND role = 'user' AND kind = 'message'
+            AND cache_break IS NOT ?2 AND (versions NOTNULL OR coalesce(request_digest, ?3) = ?3)
+        ORDER BY m.id
+    """  # format 1, whose calls have no versions, could store a summary as the person's message
+    first, *others = db.execute(query, (chat_id, COMPACTED, UNSEEN)).fetchall() or [None]
     if not (first and others):
         return []
     from clawmini.clients import PROFILES  # here, as few commands get this far

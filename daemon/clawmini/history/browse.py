@@ -67,10 +67,9 @@ class Reader:
 
     def place(self, chat_id: int, row_id: int) -> float:
         """Returns a number that sorts a chat's messages. An id that it lacks comes first, or last if new."""
-        places = self._places(chat_id)
-        if not places or row_id in places:
-            return places.get(row_id, row_id)
-        return inf if row_id > max(places) else -1
+        if not (places := self._places(chat_id)):
+            return row_id
+        return places[row_id] if row_id in places else inf if row_id > max(places) else -1
 
     def last(self, wanted: Filter, limit: int, before: int | None = None) -> list[Record]:
         """Returns the last `limit` that match, or those before a message of the chat, oldest first."""
