@@ -16,7 +16,7 @@ from clawmini.formats import endpoint_of
 from clawmini.formats.base import Endpoint
 from clawmini.formats.spans import UnknownShapeError
 from clawmini.history import traffic
-from clawmini.history.store import Store
+from clawmini.history.store import KEEP_SECONDS, Store
 from clawmini.pacing import pause
 from clawmini.settings.values import Settings
 from clawmini.settings.zones import zone_for
@@ -72,8 +72,10 @@ class Gateway:
 
     async def _store_in_steps(self, backlog: Backlog) -> None:
         await asyncio.sleep(_HEAD_START_SECONDS)
-        with suppress(ClawminiError):  # `record` tries again, and says why it cannot
-            while await self._store.write(lambda _: backlog.store(_STEP_SECONDS)):
+        with suppress(ClawminiError, TimeoutError):  # `record` tries again, and says why it cannot
+            while await asyncio.wait_for(
+                self._store.write(lambda _: backlog.store(_STEP_SECONDS)), KEEP_SECONDS
+            ):
                 await pause()
 
     async def _prepare(

@@ -24,6 +24,7 @@ from clawmini.history import calls, messages
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row
 from clawmini.history.store import Store
+from clawmini.pacing import pause
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.strip import StampStripper, strip_stamp, strip_thinking
 from clawmini.times import Clock
@@ -148,7 +149,7 @@ class Turn:
             self._last_failure = before["status"], before["error"]
         loading = self._core.threads.load(before["id"]) if before else iter(())
         while self._store.read(lambda _: next(loading, False)):
-            await asyncio.sleep(0)
+            await pause()
         drops_at = None  # the size beyond which the provider drops messages without a word
         if Quirk.DROPS_OLD_MESSAGES in self.setup.quirks:
             drops_at = await _ollama_context(self._client, self.setup, self._key)
@@ -179,7 +180,7 @@ class Turn:
             self.draft = Draft(self._chat_id, setup)
         self.draft.hold(ids)
         while self._store.read(self.draft.read_more):
-            await asyncio.sleep(0)  # lets other requests go on
+            await pause()
 
     async def _cut(self, start: int) -> bool:
         if start:
@@ -245,7 +246,7 @@ class Turn:
         wire, provider = self.setup.wire, self.setup.provider
         steps = self.draft.write()
         while not (request := next(steps)):
-            await asyncio.sleep(0)
+            await pause()
         call, reply = await self._store.write(lambda db: self._prepare(db, request)), wire.reply()
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
         outgoing = Outgoing(
