@@ -1,6 +1,8 @@
 """A long history that a client brings along is stored while the provider thinks."""
 
 import asyncio
+import json
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -8,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clawmini.core import storing
+from clawmini.core.backlog import Backlog
 from clawmini.gateway import Gateway
 from tests.core.test_replay import IMAGE, assert_shown_as_sent
-from tests.support.client import Client, assistant, stamped, system, text, user
-from tests.support.provider import Pause
+from tests.support.client import ALL_APIS, Client, assistant, stamped, system, text, user
+from tests.support.provider import Pause, Raw
 from tests.support.replies import say
 from tests.support.world import until
 
@@ -67,12 +70,52 @@ def test_it_is_stored_though_the_client_hangs_up(world, held_up):
     assert stored(world) == ALL
 
 
-def test_another_request_with_that_history_does_not_store_it_again(world, provider, held_up):
+@pytest.mark.parametrize("part", [slice(None), slice(2, None), slice(-6, None), slice(100, 150)])
+def test_another_request_with_some_of_that_history_does_not_store_it_again(world, provider, held_up, part):
     provider.will(say("ok"))
-    Client(world).ask([*HISTORY, user("other")])
+    Client(world).ask([*HISTORY[part], user("other")])
     finish(*held_up)
     assert stored(world) == [*ALL, "other"]
     assert_shown_as_sent(world)
+
+
+def test_an_unrelated_request_does_not_wait_for_it(world, provider, held_up):
+    provider.will(say("ok"))
+    Client(world).ask([user("old8")])
+    assert stored(world) == ["old0", "new", "old8"]
+    finish(*held_up)
+
+
+def test_what_the_model_saw_says_how_much_is_not_stored_yet(world, held_up):
+    assert json.loads(world.http("-/seen?call=1").body)["missing"] == 299
+    finish(*held_up)
+    assert json.loads(world.http("-/seen?call=1").body)["missing"] == 0
+
+
+@pytest.mark.parametrize("api", ALL_APIS)
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("more", [[], [user("next")], [assistant("half"), user("next")]])
+def test_the_next_request_brings_what_a_full_disk_kept_out(world, provider, monkeypatch, api, restarts, more):
+    def add(backlog, index, add=Backlog._add):
+        if index > 100:
+            raise sqlite3.OperationalError("database or disk is full")
+        return add(backlog, index)
+
+    client, provider.usual = Client(world, api), lambda request: say("ok")
+    with monkeypatch.context() as patch:
+        patch.setattr(Backlog, "_add", add)
+        assert client.post([*HISTORY, user("new")]).status == 503
+    if restarts:
+        world.restart()
+    world.later(minutes=1)
+    if api == "claude":
+        provider.will(Raw(200, b"{}"))
+        world.http(f"{client.path}/count_tokens", client.body([*HISTORY, user("new")]))
+    client.ask([*HISTORY, user("new"), *more])
+    assert provider.last.texts[150] == stamped("09:07", "new")
+    assert stored(world) == ALL + [message["content"] for message in more]
+    assert world.column("SELECT count(*) FROM chats") == [1]
+    assert json.loads(world.http("-/seen?call=1").body)["missing"] == 0
 
 
 def test_a_chat_that_is_deleted_meanwhile_stays_deleted(world, held_up):
@@ -91,8 +134,8 @@ def test_a_retry_after_a_kill_brings_what_was_not_stored(idle, provider):
         idle.kill()
     idle.cli("up")
     client.ask([*history, user("new")])
-    assert set(stored(idle)) == {"new", *(message["content"] for message in history)}
-    assert provider.last.texts[-1].endswith("] new")
+    assert stored(idle) == [*(message["content"] for message in history), "new"]
+    assert provider.last.body == provider.requests[0].body
 
 
 def test_the_conversation_goes_on_with_its_stamp(world, api):

@@ -1,34 +1,53 @@
 """Stores a long history that a client brings along, after its request has left.
 
 Such messages have no time and get no stamp, so the request need not wait for them. They get their ids at
-once, and their rows while the provider thinks. Until the reply ends, the client still has them all.
+once, and their rows while the provider thinks. Until the reply ends, the client still has them all. If the
+daemon is killed meanwhile, the client's next request brings the rest.
 """
 
 import time
 from bisect import bisect_left
+from functools import cached_property
 from itertools import islice
 
 from msgspec import Struct
+from xxhash import xxh3_64_digest
 
 from clawmini.core.request import Request
-from clawmini.history import calls, messages, search
-from clawmini.history.database import Connection
+from clawmini.history import calls, layouts, messages, search
+from clawmini.history.database import Connection, Record
 from clawmini.history.messages import Row
+from clawmini.history.threads import Threads
+
+_LAST_ENTRIES = 8  # of a request, which show whether it needs a backlog's rows
 
 
-class Backlog(Struct):
+def reserved_row(request: Request, index: int, row_id: int) -> Row:
+    """Returns the row that a message of a backlog will have. Its parent has the id before its own."""
+    entry = request.entries[index]
+    kind = request.kind_of(entry.role)
+    return Row(
+        row_id, kind, entry.role, row_id - 1, evidence=entry.evidence, key=entry.key, digest=entry.digest
+    )
+
+
+class Backlog(Struct, dict=True):
     db: Connection
     request: Request
     chat_id: int
     call_id: int
     stored_at: str
-    rows: list[Row]  # of the whole request
+    rows: list[Row] | dict[int, Row]  # by index
     indexes: list[int]  # of those that have only their id so far
+
+    @cached_property
+    def keys(self) -> set[bytes | None]:
+        return {self.rows[index].key for index in self.indexes}
 
     def store(self, seconds: float = float("inf")) -> bool:
         """Inside a transaction, stores messages for about so long. Returns whether any are left."""
         db, deadline = self.db, time.perf_counter() + seconds
-        if not calls.is_unfinished(db, self.call_id):  # its chat was deleted
+        if not calls.with_id(db, self.call_id):  # its chat was deleted
             return False
         # The database says how far this got, since a transaction can be taken back.
         done = bisect_left(self.indexes, True, key=lambda at: not messages.exists(db, self.rows[at].id))
@@ -48,3 +67,46 @@ class Backlog(Struct):
             key=row.key,
         )  # fmt: skip
         return row.id
+
+
+class Backlogs:
+    """Sees to it that a request finds the rows that it would have found had nothing been put off."""
+
+    def __init__(self, db: Connection, threads: Threads) -> None:
+        self._db, self._threads = db, threads
+        threads.before_reading = self._store_of
+        self._under_way: dict[int, Backlog] = {}  # by call
+        self._killed = [
+            (call, missing)
+            for call in calls.interrupted(db)
+            if (missing := layouts.missing(db, call["layout"]))
+        ]
+
+    def add(self, backlog: Backlog) -> None:
+        self._under_way[backlog.call_id] = backlog
+
+    def _store_of(self, call_id: int) -> None:
+        if backlog := self._under_way.get(call_id):
+            backlog.store()
+
+    def store_for(self, request: Request, fingerprints: bytes) -> None:
+        """Stores the backlogs that a request goes on from. `fingerprints` are of all after its prompt."""
+        for call_id, backlog in list(self._under_way.items()):
+            if not calls.is_unfinished(self._db, call_id):  # it has ended, or was taken back
+                del self._under_way[call_id]
+            elif sum(entry.key in backlog.keys for entry in request.entries[-_LAST_ENTRIES:]) > 1:
+                backlog.store()
+        for call, missing in self._killed:
+            if xxh3_64_digest(fingerprints[: call["length"] * 8]) == call["messages_digest"]:
+                self._resume(request, call, missing)
+
+    def _resume(self, request: Request, call: Record, missing: dict[int, int]) -> None:
+        """Stores what a killed call lacks, from a request that starts with the same messages."""
+        db, end = self._db, request.prompt_length + call["length"]
+        if messages.exists(db, missing[max(missing)]) or not calls.with_id(db, call["id"]):
+            return
+        # A message that was deleted by hand is missing too, and can be of any kind.
+        if all(-place <= call["length"] and request.entries[end + place].is_plain for place in missing):
+            rows = {end + place: reserved_row(request, end + place, one) for place, one in missing.items()}
+            Backlog(db, request, call["chat_id"], call["id"], call["started_at"], rows, [*rows]).store()
+            self._threads.forget()  # it may hold that call with stand-ins

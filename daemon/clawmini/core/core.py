@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from clawmini.core import placing, stamping
-from clawmini.core.backlog import Backlog
+from clawmini.core.backlog import Backlog, Backlogs
 from clawmini.core.entry import key_and_link
 from clawmini.core.request import Request
 from clawmini.core.storing import Arrival, Storer
@@ -54,6 +54,7 @@ class Core:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self.threads = Threads(db)
+        self._backlogs = Backlogs(db, self.threads)
 
     def forget(self) -> None:
         """Drops what is cached of the database, after a transaction was taken back."""
@@ -72,6 +73,7 @@ class Core:
         identity = xxh3_64_digest(
             b"".join([*setup, fingerprints, digest(request.session, request.options.previous_response)])
         )
+        self._backlogs.store_for(request, fingerprints)
         place = placing.place(db, self.threads, request, arrival.moment, identity, links)
         call_id, held = next_id(db, "calls"), place.held
         storer = Storer(db, request, arrival, place, call_id)
@@ -109,12 +111,11 @@ class Core:
             )
         calls.start(db, start)
         chats.touch(db, start.chat_id, now)
-        backlog = (
-            Backlog(db, request, start.chat_id, call_id, now, rows, storer.late) if storer.late else None
-        )
-        self.threads.unfinished.pop(call_id, None)  # of a call that was taken back
-        if backlog:
-            self.threads.unfinished[call_id] = backlog.store
+        backlog = None
+        if storer.late:
+            self._backlogs.add(
+                backlog := Backlog(db, request, start.chat_id, call_id, now, rows, storer.late)
+            )
         return Call(
             start.id, start.chat_id, request.wire, start.last_id, start.style, undated, request.is_side,
             body, links if request.client else None, prefill, backlog,
@@ -122,8 +123,8 @@ class Core:
 
     def record(self, call: Call, response: Response, moment: Moment) -> list[tuple[Row, Message]]:
         """Stores a call's replies and its outcome, and returns the replies."""
-        if finish := self.threads.unfinished.pop(call.id, None):
-            finish()
+        if call.backlog:
+            call.backlog.store()
         if not calls.is_unfinished(self._db, call.id):  # its chat was deleted, or it was fetched before
             return []
         has_text = response.outcome == "ok" or (response.reply.begun and response.outcome != "pending")

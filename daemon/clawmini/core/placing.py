@@ -46,12 +46,7 @@ def place(
     parent = messages.rows(db, [held["reply_id"] or held["last_id"]])[0] if held else None
     retried = calls.retried(db, identity, recently, moment.at)
     rows = threads.of(retried["id"]).rows if retried else []
-    # If a kill kept that call's backlog from being stored, all is stored anew.
-    if (
-        retried
-        and len(rows) == count
-        and (retried["outcome"] != "interrupted" or all(row.key for row in rows))
-    ):
+    if retried and len(rows) == count:
         return Place(
             retried["chat_id"], Alignment(list(rows), retried["chat_id"], retried["id"]), count, held, parent
         )

@@ -71,6 +71,9 @@ class Request(Struct):
         decoded = self.decoded.get(self.entries[index].digest)
         return decoded or own_part(self.wire.parse(self.json(index)), self.profile)
 
+    def kind_of(self, role: str) -> str:
+        return "task" if self.parent_session and role == "user" else "message"
+
     @property
     def tools_digest(self) -> bytes:
         start, end = self.spans[0] if _TOOLS in self.wrappers else (0, 0)
@@ -217,19 +220,18 @@ def _start_of(body: bytes, span: Span | None, most: int) -> bytes:
 def _read_in_steps(
     cache: PrefixCache, request: Request, places: list[Span]
 ) -> Generator[None, None, list[Entry]]:
-    entries: list[Entry] = []
+    known, entries = cache.entries(request.wire, request.profile, len(places)), []
     for start in range(0, len(places), _STEP):
         if len(places) > _STEP:
             yield
-        entries += _read(cache, request, places[start : start + _STEP])
+        entries += _read(known, request, places[start : start + _STEP])
     return entries
 
 
 def _read(
-    cache: PrefixCache, request: Request, places: list[Span], wrapper: bytes | None = None
+    known: dict[int, Entry], request: Request, places: list[Span], wrapper: bytes | None = None
 ) -> list[Entry]:
-    wire, profile, view = request.wire, request.profile, memoryview(request.body)
-    known, entries = cache.entries(wire, profile, len(places)), []
+    wire, profile, view, entries = request.wire, request.profile, memoryview(request.body), []
     for start, end in places:
         raw = wrapper % view[start:end] if wrapper else view[start:end]
         if (entry := known.get(digest := xxh3_64_intdigest(raw))) is None:
@@ -260,7 +262,8 @@ def _assemble(
         if (span := fields.get(name)) and not request.body.startswith(b"null", span[0]):
             request.wrappers.append(_TOOLS if name == "tools" else _SYSTEM)
             request.spans.append(span)
-            request.entries += _read(cache, request, [span], request.wrappers[-1])
+            known = cache.entries(request.wire, request.profile, len(entries))
+            request.entries += _read(known, request, [span], request.wrappers[-1])
     request.columns = request.seen.columns.plus(entries[len(request.seen.entries) :])
     request.spans += places
     request.entries += entries

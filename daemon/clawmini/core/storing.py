@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from clawmini.core import stamping
 from clawmini.core.alignment import chain_at
+from clawmini.core.backlog import reserved_row
 from clawmini.core.pairing import is_wrapped
 from clawmini.core.placing import Place
 from clawmini.core.request import Request
@@ -134,7 +135,7 @@ class Storer(Struct):
         lost = calls.answering(self.db, parent.id) if entry.signed and parent else None
         row = messages.add(
             self.db, self.place.chat_id, message, now,
-            api=request.wire.name, wire=request.json(index), kind=self._kind(message.role),
+            api=request.wire.name, wire=request.json(index), kind=request.kind_of(message.role),
             parent_id=parent.id if parent else None, call_id=self.call_id, moment=moment, stamp_on=stamp_on,
             key=entry.key, chain=found_by, style=lost["style"] if lost else None,
             undated=bool(lost and lost["undated"]),
@@ -146,21 +147,12 @@ class Storer(Struct):
 
     def _put_off(self, start: int, parent: Row) -> None:
         """Gives the plain history from `start` its ids, which follow that of the message just stored."""
-        entries, rows, row_id = self.request.entries, self.rows, parent.id
+        request, rows, row_id = self.request, self.rows, parent.id
         for index in range(start, self.place.first_new):
-            entry = entries[index]
-            if rows[index] or not entry.is_plain:
+            if rows[index] or not request.entries[index].is_plain:
                 break
-            row_id, kind = row_id + 1, self._kind(entry.role)
-            rows[index] = Row(
-                row_id,
-                kind,
-                entry.role,
-                row_id - 1,
-                evidence=entry.evidence,
-                key=entry.key,
-                digest=entry.digest,
-            )
+            row_id += 1
+            rows[index] = reserved_row(request, index, row_id)
         self.late += range(start, start + row_id - parent.id)
         messages.reserve_ids(self.db, row_id - parent.id)
 
@@ -195,8 +187,9 @@ class Storer(Struct):
         for piece, block in pieces:
             moment, stamp_on = stamping.decide(piece, now, self._last_stamp(index, stamps), None)
             parent = messages.add(
-                self.db, self.place.chat_id, piece, now.at, kind=self._kind(piece.role), call_id=self.call_id,
-                parent_id=parent.id if parent else None, moment=moment, stamp_on=stamp_on and block,
+                self.db, self.place.chat_id, piece, now.at, kind=self.request.kind_of(piece.role),
+                call_id=self.call_id, parent_id=parent.id if parent else None, moment=moment,
+                stamp_on=stamp_on and block,
             )  # fmt: skip
             stamps += parent.stamps
         gone = set(map(id, texts[:done]))
@@ -236,9 +229,6 @@ class Storer(Struct):
         if told and told.moment.local.date() == today:
             return stamps
         return (*stamps[:-1], replace(stamps[-1], tells_weekday=True))
-
-    def _kind(self, role: str) -> str:
-        return "task" if self.request.parent_session and role == "user" else "message"
 
     def _row_before(self, index: int) -> Row | None:
         return last_said(self.rows, index) or self.place.parent

@@ -89,6 +89,15 @@ def interrupt_running(db: Connection) -> None:
     db.execute("UPDATE calls SET outcome = 'interrupted' WHERE outcome != 'ok' AND outcome = 'running'")
 
 
+def interrupted(db: Connection) -> list[Record]:
+    """Returns the latest calls that were under way when a daemon was killed."""
+    query = f"""
+        SELECT id, chat_id, started_at, layout, length, messages_digest FROM visible_calls
+        WHERE outcome != 'ok' AND outcome = 'interrupted' ORDER BY +id DESC LIMIT {_RECENT_CALLS}
+    """
+    return db.execute(query).fetchall()
+
+
 def is_unfinished(db: Connection, call_id: int) -> bool:
     query = "SELECT 1 FROM visible_calls WHERE id = ? AND outcome IN ('running', 'pending')"
     return bool(db.execute(query, (call_id,)).fetchone())

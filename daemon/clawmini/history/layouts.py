@@ -83,6 +83,18 @@ def load(db: Connection, call_id: int) -> list[int]:
     return ids
 
 
+def missing(db: Connection, layout: str) -> dict[int, int]:
+    """Returns the ids in a layout that no message has, by their places from its end: -1 is the last."""
+    runs, found = list(runs_of(layout)), dict[int, int]()
+    place, query = -sum(len(run) for _, run in runs), "SELECT id FROM messages WHERE id >= ? AND id < ?"
+    for in_base, run in runs:
+        if not in_base:
+            stored = {row_id for (row_id,) in db.execute(query, (run.start, run.stop))}
+            found |= {at: row_id for at, row_id in enumerate(run, place) if row_id not in stored}
+        place += len(run)
+    return found
+
+
 def borrowed(db: Connection, calls: Iterable[Record]) -> Iterator[tuple[int, Record]]:
     """Yields each message that one of the calls holds and another chat owns, with that call."""
     # A message holds those that were merged into it: they have its chain, or no bytes of their own.

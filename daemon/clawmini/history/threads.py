@@ -57,15 +57,14 @@ class Threads:
         self._db = db
         self._recent: OrderedDict[int, Thread] = OrderedDict()
         self._weight = 0
-        self.unfinished: dict[int, Callable[[], object]] = {}  # by call: what stores the rest of its messages
+        self.before_reading: Callable[[int], object] = lambda call_id: None  # may store rows that it lacks
 
     def forget(self) -> None:
         self._recent.clear()
         self._weight = 0
 
     def of(self, call_id: int) -> Thread:
-        if finish := self.unfinished.get(call_id):
-            finish()
+        self.before_reading(call_id)
         if call_id not in self._recent:
             all(self.load(call_id))
         return self._recent[call_id]
@@ -126,14 +125,15 @@ class Threads:
 
 
 def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | None, bytes]]:
-    """Returns each message of a call with its format and its JSON, as they were before any stamp."""
+    """Returns each message of a call with its format and its JSON, as they were before any stamp.
+
+    One that is not stored is background with no JSON.
+    """
     held, _ = _load(db, call_id)
     sent = []
     for row, (row_id, version) in zip(messages.rows(db, [row_id for row_id, _ in held]), held, strict=True):
         stored_api, json = messages.wire_of(db, row_id)
-        if row.is_background and not json:  # the user deleted it by hand
-            continue
-        if version and version.patch:
+        if version and version.patch and (json or not row.is_background):
             stored_api, json = api, patched(json, version.patch)
         sent.append((_revised(row, version) if version else row, stored_api, json))
     return sent

@@ -99,8 +99,8 @@ class Views:
         return {"bars": bars, "end": end, "count": len(counted), "total": stats.total(found)}
 
     def seen(self) -> Json:
-        sent, is_exact = replay(self.db, self._number("call") or 0)
-        return {"messages": list(map(_show_sent, sent)), "exact": is_exact}
+        sent, is_exact, missing = replay(self.db, self._number("call") or 0)
+        return {"messages": list(map(_show_sent, sent)), "exact": is_exact, "missing": missing}
 
     def image(self) -> bytes:
         wire = messages.wire_of(self.db, self._number("message") or 0)[1]

@@ -136,12 +136,14 @@ function seenSwitch(article, call) {
   return button;
 }
 
-function drawSeen({ messages, exact }) {
+function drawSeen({ messages, exact, missing }) {
   const rows = messages.flatMap(({ role, pieces, json }) => {
     const text = pieces.map(([kind, piece]) => (kind === "stamp" ? element("mark", {}, piece) : piece));
     const source = role === "tools" ? fold("Definitions", JSON.stringify(JSON.parse(json).tools, null, 2)) : fold("JSON", json);
     return [element("dt", {}, role), element("dd", {}, element("div", {}, ...text), source)];
   });
-  const note = [element("dt", {}, "note"), element("dd", {}, "This call was imported, or recorded by an older clawmini, so each message shows as it first came.")];
-  return exact ? rows : [...rows, ...note];
+  const note = (text) => rows.push(element("dt", {}, "note"), element("dd", {}, text));
+  if (!exact) note("This call was imported, or recorded by an older clawmini, so each message shows as it first came.");
+  if (missing) note(`The model also saw ${missing} message(s) that are not stored.`);
+  return rows;
 }
