@@ -115,6 +115,7 @@ def test_keys_and_values_are_taken_as_people_type_them():
         ('{"tools": true,, }', "line 1, column 1"),
         ('// {"timestampPrefix": false}', "the file is empty"),
         ("{“tools”: false}", "curly quotes"),
+        ("{‘tools’: false}", "curly quotes"),
         ('{"model": "echo”,\n"tools": false}', "curly quotes"),
         ('{"tools":\xa0false}', "line 1, column 10: this is a no-break space"),
         pytest.param('"' + '\\"' * 400_000 + "\n" + "/* " * 50_000, "line 1", id="unclosed"),
@@ -275,7 +276,13 @@ def test_a_key_comes_live_from_the_env_file_and_else_from_the_environment(world,
         assert world.provider.last.headers["Authorization"] == f"Bearer {expected}"
 
 
-@pytest.mark.parametrize("line", ['{}="secret', "{}: secret", "set {}=secret", "{} secret", "secret"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *('{}="secret', "{}: secret", "set {}=secret", "{} secret", "secret"),
+        *('$env:{}="secret"', '"{}"="secret"', "{}:=secret", "\u200b{}=secret"),
+    ],
+)
 def test_an_unreadable_line_of_the_env_file_is_named_and_not_shown(world, line):
     variable = "CLAWMINI_OPENAI_CHAT_API_KEY"
     (world.folder / ".env").write_text(f"# keys\r\nOTHER=1\r\n\r\n{line.format(variable)}\r\n")

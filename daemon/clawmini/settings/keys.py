@@ -1,5 +1,6 @@
 """Reads API keys through pydantic-settings: from .env, for each turn, else from the daemon's environment."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ from clawmini.errors import ClawminiError
 from clawmini.settings.values import ECHO, Provider
 from clawmini.workspace import Workspace
 
+_NAME = re.compile(r"[\w.-]+", re.ASCII)  # dotenv also takes `$env:NAME`, or `"NAME"`, as a name
+
 
 class _EnvFileSource(DotEnvSettingsSource):
     """pydantic-settings' .env source, made to refuse a line that it would skip.
@@ -35,7 +38,7 @@ class _EnvFileSource(DotEnvSettingsSource):
         wanted = str(self.settings_cls.model_fields["key"].alias).lower()
         for line in lines:
             text, number = line.original
-            is_unreadable = line.error or (line.key and line.value is None)
+            is_unreadable = line.error or (line.key and (line.value is None or not _NAME.fullmatch(line.key)))
             if is_unreadable and (wanted not in values or wanted in text.lower()):
                 number += text.removesuffix(text.lstrip()).count("\n")
                 # The line itself is not shown: it may hold a key.

@@ -89,5 +89,5 @@ def _explain(error: json.JSONDecodeError) -> str:
         return "take the Markdown fence away"
     if rest.startswith(("\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}")):
         return "this is a no-break space; type a plain one"
-    hint = '; this line has curly quotes, and JSON needs a straight "' if re.search("[“”„]", line) else ""
+    hint = '; this line has curly quotes, and JSON needs a straight "' if re.search("[“”„‘’]", line) else ""
     return error.msg.removesuffix(" at").lower() + hint
