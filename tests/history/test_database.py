@@ -134,7 +134,7 @@ def test_a_message_is_kept_even_if_its_client_leaves_at_once(world):
     client = Client(world)
     for number in range(20):
         world.open(client.path, client.body([user(f"m{number}")])).close()
-    until(lambda: len(world.said()) == 20 and "running" not in world.outcomes(), 5)
+    until(lambda: len(world.said()) == 20 and "running" not in world.outcomes())
 
 
 def test_a_lock_that_is_never_freed_is_a_clear_error(world, monkeypatch):

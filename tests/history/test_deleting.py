@@ -3,15 +3,19 @@
 import gzip
 import json
 import os
+import random
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from copy import deepcopy
+from itertools import count
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
-from clawmini.history import clearing, database, deleting, schema
+from clawmini.history import clearing, database, deleting, schema, threads
 from tests.history.test_owning import forked
 from tests.support.client import Client, assistant, stamped, text, user
 from tests.support.provider import Pause, refuse
@@ -158,6 +162,29 @@ def test_a_chat_is_gone_from_the_first_step_on_and_requests_are_served_between_s
     assert delete_in_steps(world, monkeypatch, [1], between) == (1, 602, False)
     assert max(before - after for before, after in zip([602, *stored], [*stored, 0], strict=True)) < 100
     assert not is_on_disk(world)
+
+
+def test_no_word_stays_in_the_index_though_messages_are_indexed_during_its_purge(world, monkeypatch):
+    kept = Client(world)
+    kept.history = [role(os.urandom(500).hex(" ", 4)) for _ in range(50) for role in (user, assistant)]
+    kept.say("kept")
+    world.send(SECRET)
+    until(lambda: world.sql("SELECT 1 FROM search(?)", SECRET))
+    world.stop()
+    world.sql("INSERT INTO search (search) VALUES ('optimize')")
+    late = iter(range(1000, 1005))
+
+    def between():
+        if (
+            not world.sql("SELECT 1 FROM calls WHERE chat_id = 2")
+            and next(steps) > 2
+            and (row := next(late, None))
+        ):
+            world.sql("INSERT INTO search (rowid, words) VALUES (?, 'late')", row)
+
+    steps = count()
+    delete_in_steps(world, monkeypatch, [2], between)
+    assert (next(late, None), is_on_disk(world)) == (None, False)
 
 
 def test_the_name_and_the_session_of_a_chat_are_free_while_it_is_cleared(world, monkeypatch):
@@ -332,3 +359,35 @@ def test_a_message_that_was_merged_into_a_shared_one_stays_only_if_a_fork_has_it
     assert is_on_disk(world) != is_cut
     world.restart()
     assert fork.say("again")[:-1] == sent
+
+
+@pytest.mark.parametrize("seed", [0, 1, 6])
+def test_deleting_among_random_forks_changes_no_other_call_and_leaves_only_what_they_sent(world, seed):
+    chance, words = random.Random(seed), (f"word{number:03}x" for number in count())
+    clients = [Client(world, "claude", {"x-session-id": "0"})]
+    for _ in range(30):
+        client = chance.choice(clients)
+        if client.history and chance.random() < 0.3:
+            clients.append(client := fork_of(client, str(len(clients)), deepcopy(client.history)))
+        for message in client.history[::2]:
+            if chance.random() < 0.4 and len(message["content"]) > 1:
+                del message["content"][0]
+            message["content"][-1]["cache_control"] = chance.choice([None, {"type": "ephemeral"}])
+        world.later(minutes=1)
+        client.say([{"type": "image", "data": next(words)}, text(next(words)), text(next(words))])
+
+    def sent():
+        with schema.opened(world.workspace.database) as db:
+            calls = db.execute("SELECT id, api FROM calls").fetchall()
+            return {
+                call[0]: [(row.stamps, body) for row, _, body in threads.as_sent(db, *call)] for call in calls
+            }
+
+    before, chat_ids = sent(), world.column("SELECT id FROM chats")
+    for chat_id in chance.sample(chat_ids, len(chat_ids)):
+        with schema.opened(world.workspace.database, write=True) as db:
+            deleting.delete_chats(db, world.workspace.database, [chat_id], None)
+        assert (after := sent()).items() <= before.items()
+        on_disk = world.bytes_on_disk().decode("latin-1")
+        assert set(re.findall(r"word\d+x", on_disk)) <= set(re.findall(r"word\d+x", str(after)))
+    assert after == {}

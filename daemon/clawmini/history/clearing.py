@@ -21,6 +21,9 @@ _STEPS_A_CHECKPOINT = 25
 _BATCH_BYTES = 2**16
 _MERGED_BYTES = 2**14
 _FEWEST_ROWS_A_PASS = 500
+_PRAGMAS = ("synchronous = NORMAL", "wal_autocheckpoint = 0", "temp_store = MEMORY")
+# A turn that was under way may have added a tool's result meanwhile.
+_DROP_CHAT = "DELETE FROM chats WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE chat_id = ?1)"
 
 
 def is_owed(db: Connection) -> bool:
@@ -42,24 +45,16 @@ def clear(db: Connection, path: str, pause: Callable[[Connection], None] = give_
                 log.trim()
 
     while chat_ids := chats.uncleared(db):
-        db.executescript(
-            "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY"
-        )
+        for pragma in _PRAGMAS:
+            db.execute(f"PRAGMA {pragma}")
         loans, left = Loans(db), list(chat_ids)
         while left:
             # The index counts a step of its work by what it writes. So that a step is short, a good share
             # of what it reads must stay.
             rows = db.execute("SELECT count(*) FROM messages").fetchone()[0]
             in_steps(_remove(db, left, loans, max(_FEWEST_ROWS_A_PASS, rows * 3 // 4)))
-            in_steps(_purge(db))
-        # A turn that was under way may have added a tool's result meanwhile.
-        in_steps(
-            _each(
-                db,
-                "DELETE FROM chats WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE chat_id = ?1)",
-                chat_ids,
-            )
-        )
+            in_steps(_merge(db, search.purge_some))
+        in_steps(_each(db, _DROP_CHAT, chat_ids))
     if (owed := [row[0] for row in db.execute("SELECT id FROM deleted_chats")]) and log.empty():
         in_steps(_each(db, "DELETE FROM deleted_chats WHERE id = ?", owed))
 
@@ -77,18 +72,12 @@ def _remove(db: Connection, chat_ids: list[int], loans: Loans, most: int) -> Wor
         else:
             chat_ids.pop()
         yield
-        yield from _merge(db)
+        yield from _merge(db, search.merge_some)
 
 
-def _merge(db: Connection) -> Work:
-    while search.merge_some(db, _MERGED_BYTES):
+def _merge(db: Connection, merge_some: Callable[[Connection, int], bool]) -> Work:
+    while merge_some(db, _MERGED_BYTES):
         yield
-
-
-def _purge(db: Connection) -> Work:
-    search.start_purge(db)
-    yield
-    yield from _merge(db)
 
 
 def _last(db: Connection, table: str, chat_id: int, size: str) -> str | None:

@@ -51,6 +51,7 @@ class Deleted(NamedTuple):
 def delete_chats(db: Connection, path: str, chat_ids: list[int], idle_since: str | None) -> Deleted:
     """Deletes chats. It spares one that wakes meanwhile, if they were chosen for being idle."""
     hidden = []
+    db.execute("PRAGMA synchronous = NORMAL")  # or each commit would hold the lock while the disk syncs
     with importing.exclusively(db, path):
         for start in range(0, len(chat_ids), _BATCH_CHATS):
             with transaction(db):

@@ -13,8 +13,7 @@ from clawmini.history.threads import Version
 class _Loan(Struct):
     """A deleted chat's message, and how other chats hold it."""
 
-    heir: Record  # the first call that does
-    is_whole: bool = False  # some call holds it as it is stored
+    whole_in: Record | None = None  # the first call that holds it as it is stored
     versions: list[tuple[Record, Version]] = []
     merged_into: set[int] = set()  # the messages that hold it as a part of theirs
 
@@ -27,7 +26,6 @@ class Loans:
         self._threads: dict[int, tuple[int | None, list[int]]] = {}
         self._through = 0
         self._read_new_calls()  # outside any transaction, as this one reads every call
-        self._loans = dict(sorted(self._loans.items()))
 
     def are_left(self) -> bool:
         self._read_new_calls()
@@ -41,9 +39,12 @@ class Loans:
         query = """
             SELECT id, chat_id, api, base_id, layout, versions FROM visible_calls WHERE id > ? ORDER BY id
         """
+        known = len(self._loans)
         for call in self._db.execute(query, (self._through,)):
             self._through = call["id"]
             self._read(call)
+        if len(self._loans) > known:
+            self._loans = dict(sorted(self._loans.items()))
 
     def _read(self, call: Record) -> None:
         db, positions = self._db, None
@@ -53,22 +54,24 @@ class Loans:
         for message_id, _ in layouts.borrowed(db, [call]):
             if not (stored := db.execute(query, (message_id,)).fetchone()):
                 continue
-            loan, positions = self._loans.setdefault(message_id, _Loan(call)), positions or _positions(call)
+            loan, positions = self._loans.setdefault(message_id, _Loan()), positions or _positions(call)
             if message_id not in positions:
                 loan.merged_into.add(min(other for other in positions if other > message_id))
                 continue
-            version = by_position.get(positions[message_id])
             # Background with the same key differs only in a line that changes by itself, such as the date.
-            if not version or (stored["kind"] in BACKGROUND and stored["key"] == version.key):
-                loan.is_whole = True
-            elif not loan.is_whole:
+            if any(
+                not version or (stored["kind"] in BACKGROUND and stored["key"] == version.key)
+                for version in map(by_position.get, positions[message_id])
+            ):
+                loan.whole_in = loan.whole_in or call
+            elif not loan.whole_in:
                 self._threads.setdefault(call["chat_id"], (None, []))
         if call["chat_id"] in self._threads:
             ids = self._ids_of(call)
             for version in versions:
                 if version.position < len(ids) and (held := self._loans.get(ids[version.position])):
                     held.versions.append((call, version))
-                    held.is_whole |= not version.patch
+                    held.whole_in = held.whole_in or (None if version.patch else call)
 
     def _ids_of(self, call: Record) -> list[int]:
         last, ids = self._threads[call["chat_id"]]
@@ -80,19 +83,31 @@ class Loans:
         return ids
 
 
-def _positions(call: Record) -> dict[int, int]:
-    """Returns the place of each message that a call does not have from its base."""
-    held = (None if in_base else one for in_base, run in layouts.runs_of(call["layout"]) for one in run)
-    return {message_id: at for at, message_id in enumerate(held) if message_id}
+def _positions(call: Record) -> dict[int, list[int]]:
+    """Returns the places of each message that a call does not have from its base."""
+    positions: dict[int, list[int]] = {}
+    held = ((in_base, one) for in_base, run in layouts.runs_of(call["layout"]) for one in run)
+    for at, (in_base, message_id) in enumerate(held):
+        if not in_base:
+            positions.setdefault(message_id, []).append(at)
+    return positions
 
 
 def _hand_over(db: Connection, message_id: int, loan: _Loan) -> None:
-    """Gives a message to another chat, under the same id and without what every holder has cut from it."""
+    """Gives a message to another chat under the same id, without what every holder has cut from it.
+
+    That chat holds it as it is then stored. So if that one is deleted too, the message is looked at again.
+    """
     message = dict(db.execute("SELECT * FROM messages WHERE id = ?", (message_id,)).fetchone())
-    if not (loan.is_whole or loan.versions or any(_holds(db, one, message) for one in loan.merged_into)):
+    if call := loan.whole_in or next((call for call, _ in loan.versions), None):
+        chat_id, call_id = call["chat_id"], call["id"]
+    elif holder := next((one for one in sorted(loan.merged_into) if _holds(db, one, message)), None):
+        owner = "SELECT chat_id, call_id FROM messages WHERE id = ?"
+        chat_id, call_id = db.execute(owner, (holder,)).fetchone()
+    else:
         return
-    message |= {"chat_id": loan.heir["chat_id"], "call_id": message["call_id"] and loan.heir["id"]}
-    if is_rewritten := bool(loan.versions) and not loan.is_whole:
+    message |= {"chat_id": chat_id, "call_id": message["call_id"] and call_id}
+    if is_rewritten := bool(loan.versions and message["wire"] and not loan.whole_in):
         message |= _as_first_held(db, message, loan.versions)
         search.forget(db, f"id = {message_id:d}")
     db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
@@ -104,9 +119,8 @@ def _hand_over(db: Connection, message_id: int, loan: _Loan) -> None:
 def _holds(db: Connection, message_id: int, part: dict[str, Any]) -> bool:
     """Tells whether a message still has the text of one that was merged into it."""
     api, json = messages.wire_of(db, message_id)
-    return bool(api) and part["content"].strip() in storable(
-        FORMATS[str(api)].parse(json).with_role(part["role"]).text
-    )
+    text = FORMATS[api].parse(json).with_role(part["role"]).text if api else ""
+    return part["content"].strip() in storable(text)
 
 
 def _as_first_held(

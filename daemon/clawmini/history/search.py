@@ -96,9 +96,9 @@ def forget(db: Connection, condition: str) -> None:
     """)
 
 
-def start_purge(db: Connection) -> None:
-    """Has `merge_some` merge the whole index, which until then holds the words of forgotten messages."""
-    db.execute("INSERT INTO search (search, rank) VALUES ('merge', -1)")
+def purge_some(db: Connection, step_bytes: int) -> bool:
+    """Does one step of merging the whole index, which until then holds the words of forgotten messages."""
+    return merge_some(db, -step_bytes)  # with a positive count, a few new pieces can end the merge early
 
 
 def prepare(db: Connection, query: Query) -> None:

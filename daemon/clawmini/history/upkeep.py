@@ -58,7 +58,7 @@ class Upkeep:
                 try:
                     if self._dirty.wait(_LOOK_SECONDS) or wal.needs_trimming() or clearing.is_owed(db):
                         self._round(db, wal)
-                except sqlite3.Error as error:
+                except Exception as error:
                     self._note_failure(error)
 
     def _round(self, db: Connection, wal: WriteAheadLog) -> None:
@@ -81,9 +81,13 @@ class Upkeep:
             raise _Stopping
         database.give_way(db)
 
-    def _note_failure(self, error: sqlite3.Error) -> None:
-        if database.error_code(error) == sqlite3.SQLITE_BUSY:
-            self._dirty.set()
-        elif (problem := str(database.explain(self._path, error))) != self._problem:
-            log.warning("%s", problem)
-            self._problem = problem
+    def _note_failure(self, error: Exception) -> None:
+        """Logs a failure once, since each round may meet it again."""
+        if isinstance(error, sqlite3.Error):
+            if database.error_code(error) == sqlite3.SQLITE_BUSY:
+                self._dirty.set()
+                return
+            error = database.explain(self._path, error)
+        if str(error) != self._problem:
+            log.warning("the database's upkeep failed", exc_info=error)
+        self._problem = str(error)

@@ -22,19 +22,15 @@ class WriteAheadLog:
 
     def trim(self) -> None:
         # Under steady writes the log is never found empty, so it needs a moment without them.
-        if self._catch_up() and (self._frames >= _FRAMES_TO_RESTART or self._size() > _KEPT_BYTES):
+        if self._insist("PASSIVE") and (self._frames >= _FRAMES_TO_RESTART or self._size() > _KEPT_BYTES):
             self._shrink(_KEPT_BYTES)
 
     def empty(self) -> bool:
         """Leaves nothing in the log. Returns False if another program's open read still needs it."""
-        return self._catch_up() and self._shrink(_SHRINK_BYTES) and self._insist("TRUNCATE")
+        return self._insist("PASSIVE") and self._shrink(_SHRINK_BYTES) and self._insist("TRUNCATE")
 
     def _size(self) -> int:
         return os.path.getsize(self._path)
-
-    def _catch_up(self) -> bool:
-        self._checkpoint("PASSIVE")
-        return self._moved == self._frames
 
     def _shrink(self, size: int) -> bool:
         """Starts the log anew until its file is that small. The first commit of each start cuts it."""
@@ -49,7 +45,7 @@ class WriteAheadLog:
         return True
 
     def _insist(self, mode: str) -> bool:
-        """Tries a checkpoint that needs a moment with no other read or write."""
+        """Tries a checkpoint a few times, since a short read or write can be in its way."""
         for _ in range(_TRIES):
             if self._checkpoint(mode):
                 return True
@@ -67,7 +63,7 @@ class WriteAheadLog:
             is_busy, self._frames, self._moved = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
         finally:
             db.execute(f"PRAGMA busy_timeout = {timeout}")
-        return not is_busy
+        return not is_busy and self._moved == self._frames
 
     def _commit_nothing(self) -> None:
         """Adds one unchanged page to the log."""
