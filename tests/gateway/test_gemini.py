@@ -25,7 +25,7 @@ def google(world):
     world.configure(
         providers=world.settings["providers"] | {"g": {"api": "openai-chat", "baseUrl": base_url}}
     )
-    return genai.Client(api_key="made-up", http_options={"base_url": world.url("g")})
+    return genai.Client(api_key="made-up", http_options={"base_url": world.url("g"), "api_version": "v1"})
 
 
 def said(role, *parts):
