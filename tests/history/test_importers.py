@@ -501,6 +501,25 @@ def test_a_document_reads_the_same_wherever_its_chunks_end(texts, size, escaped)
         assert list(streams.items(io.BytesIO(document))) == json.loads(document)
 
 
+def test_each_imported_call_shows_its_conversation(world, tmp_path):
+    log, call, tree = ClaudeCode(), tool_use(), ChatGPT("c1")
+    log.user("Look.")
+    log.reply(call)
+    log.user([{"type": "tool_result", "tool_use_id": call["id"], "content": "Seen."}, text("And stop.")])
+    log.reply("Stopped.")
+    for role, words in zip(["user", "assistant"] * 2, ("One.", "Two.", "Three.", "Four."), strict=True):
+        tree.add(role, words)
+    world.cli("import", log.save(tmp_path / "a.jsonl"))
+    world.cli("import", write_json(tmp_path / "b.json", [tree.conversation]))
+    seen = [world.http(f"-/seen?call={one}").body.decode() for one in world.column("SELECT id FROM calls")]
+    assert [list(dict.fromkeys(re.findall(r"[A-Z][a-z ]+\.", one))) for one in seen] == [
+        ["Look."],
+        ["Look.", "Seen.", "And stop."],
+        ["One."],
+        ["One.", "Two.", "Three."],
+    ]
+
+
 # Bad input
 
 

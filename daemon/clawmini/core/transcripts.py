@@ -55,10 +55,8 @@ class _Node(Struct, gc=False):
 
 class _Piece(Struct, gc=False):
     said: Said
-    uid: str
     message: Message
-    wire: bytes | None
-    block: str | None = None  # the digest of the block that holds what was typed
+    row: NewMessage  # with all that does not depend on other messages, so that it can be made ahead
 
 
 class TranscriptImport:
@@ -113,9 +111,9 @@ class TranscriptImport:
             if said.is_unfinished and self._may_go_on(said):
                 self.is_whole = False
                 continue
-            for piece in _pieces(said):
+            for piece in _pieces(said, self._zone):
                 batch.append(piece)
-                size += max(len(piece.wire or b"") / BATCH_BYTES, 4 / BATCH_ROWS)
+                size += max(len(piece.row.wire or piece.row.content) / BATCH_BYTES, 2 / BATCH_ROWS)
             if size >= (1 if batch[-1].message.role == "assistant" else 2):
                 yield batch
                 batch, size = [], 0
@@ -137,7 +135,7 @@ class TranscriptImport:
             one for one in batch if one.message.role == "assistant" and one.said.chat.client in _PROFILES
         ]
         self._known.load_related(
-            [evidence for one in replies if (evidence := one.message.evidence)],
+            [one.row.evidence for one in replies if one.row.evidence],
             [one.said.response_id for one in replies if len(one.said.response_id) >= _SHORTEST_RANDOM_ID],
         )
 
@@ -161,7 +159,7 @@ class TranscriptImport:
 
     def _store(self, piece: _Piece) -> None:
         said, role, chat = piece.said, piece.message.role, self._chats[piece.said.chat]
-        parent = self._nodes.get(said.id if piece.uid.endswith("+") else said.parent)
+        parent = self._nodes.get(said.id if piece.row.uid.endswith("+") else said.parent)
         self._nodes[said.id] = parent  # what is left out passes its parent on
         if (deleted_at := self._deleted_at[said.chat]) and (not said.at or iso(said.at) <= deleted_at):
             self.deleted += role != "system" and not said.is_side and not said.is_copy
@@ -181,7 +179,7 @@ class TranscriptImport:
             self._models[said.chat] = said.model
         is_own = bool(said.chat.forked_from) and not said.is_copy
         parent_id = parent.id if parent else None
-        if row := self._known.claim(piece.uid, piece.message, at, chat.id, parent_id, is_own=is_own):
+        if row := self._known.claim(piece.row.uid, piece.message, at, chat.id, parent_id, is_own=is_own):
             self.known += 1
             node = _node_of(row, parent)
             if said.usage and row.chat_id == chat.id and not self._known.has_call(row):
@@ -200,35 +198,14 @@ class TranscriptImport:
             self._breaks.pop(said.chat, None)
 
     def _add_message(self, piece: _Piece, parent: _Node | None) -> _Node:
-        said, message, chat = piece.said, piece.message, self._chats[piece.said.chat]
-        stamp, before = (parent.stamp, parent.at) if parent else (None, None)
-        moment, stamp_on = Moment.of(said.at, self._zone) if said.at else None, None
-        if message.role == "user":
-            if chat.name.endswith("/untitled"):
-                chat.name = chats.name_from(chat.client, message.text)
-            if moment and (stamp_on := messages.stamp_place(message, moment)):
-                moment = stamp = moment.after(stamp)
-        at = moment.at if moment else before or (iso(said.chat.started) if said.chat.started else None)
-        is_task = message.role == "user" and said.chat.parent_session is not None
-        key = key_and_link(message)[0] if said.chat.client in _PROFILES else None
-        row = NewMessage(
-            uid=piece.uid,
-            parent_id=parent.id if parent else None,
-            kind="task" if is_task else "message",
-            role="system" if is_task else message.role,
-            display_role="user" if is_task else None,
-            stored_at=self._now if moment else at or self._now,  # or it would be listed as today's
-            stamp_on=stamp_on and (piece.block or stamp_on),
-            style=OFF if message.role == "assistant" else None,
-            key=key,
-            evidence=message.evidence if key else None,
-            attachments=len(message.attachments),
-            api=said.chat.api if piece.wire else None,
-            tool_calls=messages.tool_calls_of(message),
-            content=storable(message.text),
-            wire=piece.wire,
-            moment=moment,
-        )
+        row, chat, started = piece.row, self._chats[piece.said.chat], piece.said.chat.started
+        row.parent_id, at, stamp = (parent.id, parent.at, parent.stamp) if parent else (None, None, None)
+        if piece.message.role == "user" and chat.name.endswith("/untitled"):
+            chat.name = chats.name_from(chat.client, piece.message.text)
+        if row.moment and row.stamp_on:
+            row.moment = stamp = row.moment.after(stamp)
+        at = row.moment.at if row.moment else at or (iso(started) if started else None)
+        row.stored_at = self._now if row.moment else at or self._now  # or it would be listed as today's
         self._appender.add_message(chat, row)
         return _Node(row.id, parent, at, stamp, row)
 
@@ -247,7 +224,7 @@ class TranscriptImport:
         layout = f"@0+{inherited} " * bool(inherited) + layouts.encode([one.id for one in reversed(new)], [])
         at = (last and last.at) or (said.at and iso(said.at)) or chat.active_at or self._now
         call = NewCall(
-            uid=piece.uid,
+            uid=piece.row.uid,
             provider=storable(said.chat.provider),
             model=storable(said.model or self._models.get(said.chat, "")),
             api=said.chat.api,
@@ -290,20 +267,53 @@ def _awaits_reply(piece: _Piece) -> bool:
     return piece.message.role in ("user", "tool") and piece.said.chat.client in _PROFILES
 
 
-def _pieces(said: Said) -> list[_Piece]:
+def _pieces(said: Said, zone: Zone) -> list[_Piece]:
     """Reads a message as the gateway does, which stores tool results apart from what was typed with them."""
-    chat = said.chat
+    chat, moment = said.chat, Moment.of(said.at, zone) if said.at else None
     uid = _uid(chat.client, chat.session, said.id)
-    whole, wire = FORMATS[chat.api].read(said.items), dumps(said.items)
+    whole = FORMATS[chat.api].read(said.items)
     own = own_part(whole, _PROFILES.get(chat.client, _WEB_APP))
+    wire = None if said.is_only_text and whole.text == storable(whole.text) else dumps(said.items)
     if own.role != "user":
-        return [_Piece(said, uid, own, wire)]
+        return [_piece(said, uid, own, wire, moment)]
     typed = own.last_text
     block = next((part.digest for part in whole.texts if typed and part.path == typed.path), None)
     if own.results:
-        results = Message("tool", list(own.results))
         return [
-            _Piece(said, uid, results, wire),
-            _Piece(said, f"{uid}+", own, None, block or messages.RESULT),
+            _piece(said, uid, Message("tool", list(own.results)), wire, moment),
+            _piece(said, f"{uid}+", own, None, moment, block or messages.RESULT),
         ]
-    return [_Piece(said, uid, own if typed or own.attachments else own.with_role("system"), wire, block)]
+    return [
+        _piece(said, uid, own if typed or own.attachments else own.with_role("system"), wire, moment, block)
+    ]
+
+
+def _piece(
+    said: Said,
+    uid: str,
+    message: Message,
+    wire: bytes | None,
+    moment: Moment | None,
+    block: str | None = None,
+) -> _Piece:
+    """`block` is the digest of the block that holds what was typed."""
+    stamp_on = messages.stamp_place(message, moment) if moment and message.role == "user" else None
+    is_task = message.role == "user" and said.chat.parent_session is not None
+    key = key_and_link(message)[0] if said.chat.client in _PROFILES else None
+    row = NewMessage(
+        uid=uid,
+        kind="task" if is_task else "message",
+        role="system" if is_task else message.role,
+        display_role="user" if is_task else None,
+        stamp_on=stamp_on and (block or stamp_on),
+        style=OFF if message.role == "assistant" else None,
+        key=key,
+        evidence=message.evidence if key else None,
+        attachments=len(message.attachments),
+        api=said.chat.api if wire else None,
+        tool_calls=messages.tool_calls_of(message),
+        content=storable(message.text),
+        wire=wire,
+        moment=moment,
+    )
+    return _Piece(said, message, row)

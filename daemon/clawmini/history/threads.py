@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clawmini.formats.spans import Span
+from clawmini.formats.spans import Span, dumps
 from clawmini.history import layouts, messages
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row, Stamp
@@ -135,7 +135,10 @@ def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | Non
         stored_api, json = messages.wire_of(db, row_id)
         if version and version.patch and (json or not row.is_background):
             stored_api, json = api, patched(json, version.patch)
-        sent.append((_revised(row, version) if version else row, stored_api, json))
+        elif not (json or row.key) and (text := messages.text_of(db, row_id)):  # imported as text alone
+            json = dumps({"role": row.role, "content": text["content"]})
+        if json:  # what was typed beside a tool's result is imported within that
+            sent.append((_revised(row, version) if version else row, stored_api, json))
     return sent
 
 

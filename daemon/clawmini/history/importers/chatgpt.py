@@ -43,7 +43,10 @@ def _messages(conversation: Json, nodes: Json) -> Iterator[Said]:
         metadata = as_dict(message.get("metadata"))
         if not metadata.get("is_visually_hidden_from_conversation") and (item := _item(message)):
             at, model = time_of(message.get("create_time")), as_str(metadata.get("model_slug"))
-            yield Said(chat, name, parent, at, [item], model)
+            is_only_text = item["role"] != "tool" and [one["type"] for one in item["content"] or ()] == [
+                "text"
+            ]
+            yield Said(chat, name, parent, at, [item], model, is_only_text=is_only_text)
             parent = name
         todo += [(child, parent) for child in reversed(children[name])]
 

@@ -4,6 +4,7 @@ A thread writes each batch while the next is being made. Half of an import's wor
 on another core as long as it is given few statements: after each, the thread must wait for Python's lock.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -15,7 +16,7 @@ from msgspec.structs import astuple
 
 from clawmini.formats.reply import Usage
 from clawmini.history import chats, importing, search
-from clawmini.history.database import UNSEEN, Connection, connect, transaction
+from clawmini.history.database import UNSEEN, Connection, connect, log_path, transaction
 from clawmini.stamps.moment import Moment
 
 BATCH_ROWS = 1000
@@ -44,11 +45,9 @@ class NewChat(Struct, eq=False):
 
 class NewMessage(Struct, gc=False):
     uid: str
-    parent_id: int | None
     kind: str
     role: str
     display_role: str | None
-    stored_at: str
     stamp_on: str | None
     style: str | None
     key: bytes | None
@@ -58,7 +57,9 @@ class NewMessage(Struct, gc=False):
     tool_calls: str | None
     content: str
     wire: bytes | None
+    stored_at: str = ""
     id: int = 0
+    parent_id: int | None = None
     call_id: int | None = None
     moment: Moment | None = None
 
@@ -107,7 +108,7 @@ _CALLS = _Table(
     undated="0",
     **_DIGESTS,
 )
-_ID, _WIRE = map(_MESSAGES.columns.index, ("id", "wire"))
+_ID, _TEXT, _WIRE = map(_MESSAGES.columns.index, ("id", "content", "wire"))
 
 
 class Writer(ExitStack):
@@ -119,7 +120,8 @@ class Writer(ExitStack):
         for pragma in _PRAGMAS:
             self.db.execute(f"PRAGMA {pragma}")
         self.versions: list[bytes] = []  # of the files that are whole, and need not be read again
-        self._path, self._thread = path, self.enter_context(ThreadPoolExecutor(1))
+        self._path, self._threads = path, self.enter_context(ThreadPoolExecutor(2))
+        self._syncing: Future[None] | None = None
         self._job: Future[None] | None = None
         self._lock: ExitStack | None = None
         self.callback(importing.note_files, self.db, self.versions)
@@ -149,7 +151,14 @@ class Writer(ExitStack):
         if self.steps.is_serving():  # requests would wait whenever the thread did
             job()
         else:
-            self._job = self._thread.submit(job)
+            self._job = self._threads.submit(job)
+            if not self._syncing or self._syncing.done():
+                self._syncing = self._threads.submit(self._sync_log)
+
+    def _sync_log(self) -> None:
+        """Has the disk work meanwhile, so that a checkpoint finds little left to sync."""
+        with open(log_path(self._path), "rb") as log:
+            os.fsync(log)
 
     def wait(self) -> None:
         """Waits until `db` is free, and raises what its job raised."""
@@ -174,7 +183,7 @@ class Appender:
     def add_message(self, chat: NewChat, message: NewMessage) -> None:
         message.id = self._next_id(0)
         self._messages.append((chat, message))
-        self._bytes += len(message.wire or b"")
+        self._bytes += len(message.wire or message.content)
         chat.active_at = max(chat.active_at, message.moment.at if message.moment else message.stored_at)
 
     def add_call(self, chat: NewChat, call: NewCall) -> None:
@@ -238,7 +247,9 @@ class Appender:
         self._messages, self._calls, self._bytes = [], [], 0
 
         def write() -> None:
-            steps.run(messages, self._write_messages, lambda rows: [len(row[_WIRE] or b"") for row in rows])
+            steps.run(
+                messages, self._write_messages, lambda rows: [len(row[_WIRE] or row[_TEXT]) for row in rows]
+            )
             steps.run(calls, lambda rows: _CALLS.insert(self._db, rows))
 
         return write
