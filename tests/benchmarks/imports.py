@@ -1,4 +1,7 @@
-"""Imports of large, generated history files. Their text is cut from Python's standard library."""
+"""Imports of large, generated history files. Their text is cut from Python's standard library.
+
+A time is that of the whole command, with no daemon. It includes the search index, and syncing the disk.
+"""
 
 import json
 import os

@@ -1,7 +1,7 @@
 """Claude Code's transcripts, which have a line for each block of a reply and for each tool result."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from clawmini.formats.anthropic import counts_in, usage_of
@@ -46,7 +46,7 @@ class _Session:
             if not (agent := self._agents.get(name := _subagent_of(record))):
                 for other in self._agents.values() if link else ():  # it may go on from what one holds
                     yield from other.release()
-                agent = self._agents[name] = _Agent(self._chat_of)
+                agent = self._agents[name] = _Agent(self._chats)
             parent = self._ends.get(link, agent.last) if link else None  # its line may have been torn
             parent = agent.answers.get(parent, parent)
             message = as_dict(record.get("message"))
@@ -67,15 +67,6 @@ class _Session:
         for agent in reversed(self._agents.values()):
             yield from agent.release(is_last=True)
 
-    def _chat_of(self, record: Json) -> Chat:
-        session, parent = as_str(record.get("sessionId")), None
-        if subagent := _subagent_of(record):
-            session, parent = f"{session}/{subagent}", session
-        if session not in self._chats:
-            chat = self._chats[session] = Chat("claude", session, "anthropic", "anthropic")
-            chat.project, chat.parent_session = as_str(record.get("cwd")), parent
-        return self._chats[session]
-
     def _name(self, titles: dict[str, Json]) -> None:
         if as_str(titles.get("summary", {}).get("leafUuid")) not in self._ends:  # it is of another session
             titles.pop("summary", None)
@@ -91,10 +82,10 @@ class _Agent:
     A reply's lines and results are interleaved, so all since its start is held until the next one.
     """
 
-    def __init__(self, chat_of: Callable[[Json], Chat]) -> None:
+    def __init__(self, chats: dict[str, Chat]) -> None:
         self.answers: dict[str | None, str] = {}  # for a reply, the message with its tools' results
         self.last: str | None = None
-        self._chat_of = chat_of
+        self._chats = chats
         self._held: list[Said] = []
         self._reply: Said | None = None
         self._results: Said | None = None
@@ -110,6 +101,15 @@ class _Agent:
         self._held.append(said := Said(self._chat_of(record), record["uuid"], parent, at, items))
         self.last = said.id
         return said
+
+    def _chat_of(self, record: Json) -> Chat:
+        session, parent = as_str(record.get("sessionId")), None
+        if subagent := _subagent_of(record):
+            session, parent = f"{session}/{subagent}", session
+        if session not in self._chats:
+            chat = self._chats[session] = Chat("claude", session, "anthropic", "anthropic")
+            chat.project, chat.parent_session = as_str(record.get("cwd")), parent
+        return self._chats[session]
 
     def add_block(self, record: Json, message: Json, parent: str | None) -> str:
         if not (reply := self._reply):
