@@ -59,22 +59,6 @@ def clear_abandoned(db: Connection, path: str) -> None:
             _undo(db)
 
 
-def take_ids(db: Connection, messages: int, new_calls: int) -> tuple[range, range]:
-    """Inside a transaction. The import indexes its own messages, so the index's mark moves past them."""
-    search.index_next(db)
-    taken = []
-    for table, count in (("messages", messages), ("calls", new_calls)):
-        first = next_id(db, table)
-        taken.append(range(first, first + count))
-        db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
-        db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, first + count - 1))
-    db.execute("UPDATE searchable SET through_id = ?", (taken[0].stop - 1,))
-    db.execute(
-        "INSERT INTO importing VALUES (?, ?, ?, ?)", [n for ids in taken for n in (ids.start, ids.stop - 1)]
-    )
-    return taken[0], taken[1]
-
-
 def give_back(db: Connection, messages: range, new_calls: range) -> None:
     """Inside a transaction, frees the unused end of what `take_ids` gave, unless later ids were taken."""
     update = "UPDATE sqlite_sequence SET seq = ? WHERE name = ? AND seq = ?"
@@ -115,6 +99,7 @@ class Steps:
         db.execute("PRAGMA wal_autocheckpoint = 10000")  # pages; a daemon that is serving does it sooner
 
     def is_serving(self) -> bool:
+        """Tells whether the daemon has just had a request. Commits would not tell: an idle one makes some."""
         now, query = system_clock(), "SELECT 1 FROM chats WHERE active_at BETWEEN ? AND ?"
         return bool(self.db.execute(query, (iso(now - _BUSY_FOR), iso(now + _BUSY_FOR))).fetchone())
 
@@ -136,10 +121,24 @@ class Steps:
                 self._pause()
 
     def take_ids(self, messages: int, new_calls: int) -> tuple[range, range]:
-        while search.index_some(self.db):
+        """Takes and hides ids. The import indexes its own messages, so the index's mark moves past them."""
+        db = self.db
+        while search.index_some(db):
             self._pause()
-        with transaction(self.db):
-            return take_ids(self.db, messages, new_calls)
+        with transaction(db):
+            search.index_next(db)
+            taken = []
+            for table, count in (("messages", messages), ("calls", new_calls)):
+                first = next_id(db, table)
+                taken.append(range(first, first + count))
+                db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+                db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, first + count - 1))
+            db.execute("UPDATE searchable SET through_id = ?", (taken[0].stop - 1,))
+            db.execute(
+                "INSERT INTO importing VALUES (?, ?, ?, ?)",
+                [n for ids in taken for n in (ids.start, ids.stop - 1)],
+            )
+        return taken[0], taken[1]
 
     def _pause(self) -> None:
         if self.is_serving() or time.monotonic() > self._next_pause:
