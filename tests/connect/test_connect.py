@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import shutil
@@ -357,6 +358,34 @@ def test_another_hosts_key_does_not_follow_a_connected_url(world, monkeypatch, h
     assert len(world.provider.requests) == is_sent
     assert (b"clawmini disconnect codex" in response.body) != is_sent
     assert world.http(f"openai-chat/chat/completions{query}", body, headers).status == 200  # set by hand
+
+
+def token_for(audience):
+    claims = base64.urlsafe_b64encode(json.dumps({"aud": [audience]}).encode()).decode().rstrip("=")
+    return f"eyJhbGciOiJSUzI1NiJ9.{claims}.made-up"
+
+
+@pytest.mark.parametrize(
+    ("key", "proxy", "is_sent"),
+    [
+        (token_for("https://127.0.0.1/v1"), None, True),
+        (token_for("https://cognitiveservices.azure.com"), None, False),
+        ("eyJ", None, False),
+        ("proxy-managed", "a proxy", True),
+        ("sk-proxy-managed", "a proxy", True),
+        ("proxy-managed", None, False),
+        ("sk-0123abcd", "a proxy", False),
+        ("kQmZrTwXbNvLpYsD", "a proxy", False),
+    ],
+)
+def test_a_token_for_that_host_and_a_sandboxs_placeholder_pass(world, monkeypatch, key, proxy, is_sent):
+    monkeypatch.setitem(KEY_PREFIXES, "127.0.0.1", KEY_PREFIXES["api.openai.com"])
+    monkeypatch.setattr("clawmini.server.routes.proxy_for", lambda provider: proxy)
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    assert world.http("openai-chat@pi/chat/completions", body, bearer(key)).status == (
+        200 if is_sent else 400
+    )
+    assert len(world.provider.requests) == is_sent
 
 
 def test_the_guarded_hosts_are_those_of_the_built_in_providers():

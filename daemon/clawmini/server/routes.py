@@ -6,10 +6,12 @@
 /TOKEN/                      the page
 """
 
+import base64
 import hmac
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 from aiohttp import web
@@ -19,8 +21,8 @@ from clawmini.formats import DEFAULT, endpoint_of
 from clawmini.gateway import Gateway
 from clawmini.server.http import ClientSink, end_to_end, json_response, read_body
 from clawmini.settings.live import LiveSettings
-from clawmini.settings.values import is_loopback
-from clawmini.upstream.client import Outgoing
+from clawmini.settings.values import Provider, is_loopback
+from clawmini.upstream.client import Outgoing, proxy_for
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ KEY_PREFIXES = {
     "chatgpt.com": re.compile(r"(?!sk-)"),  # a sign-in, never an API key
     "generativelanguage.googleapis.com": re.compile(r"AIza|\w{2,4}\."),  # also "AQ." and "ya29."
 }
+_PLACEHOLDER = re.compile(r"[a-z]+([-_:][a-z]+)*|[A-Z]+([-_:][A-Z]+)*")  # words, such as "proxy-managed"
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -75,7 +78,7 @@ class Routes:
         provider_name, _, only = name.partition("@")
         provider = settings.provider(provider_name)
         if only:
-            _check_key_fits_host(request, provider.host, only)
+            _check_key_fits_host(request, provider, only)
         headers = [pair for pair in end_to_end(request.headers) if self._token not in pair[1]]
         outgoing = Outgoing(provider, request.method, rest[len(name) :], headers, await read_body(request))
         sink = ClientSink(request)
@@ -102,17 +105,27 @@ def _check_access(headers: Mapping[str, str], given_token: str, token: str) -> N
         )
 
 
-def _check_key_fits_host(request: web.BaseRequest, host: str, client: str) -> None:
+def _check_key_fits_host(request: web.BaseRequest, provider: Provider, client: str) -> None:
     """Refuses to send a connected client's API key to a host that did not issue it."""
-    if (prefix := KEY_PREFIXES.get(host)) is None:
+    if (host := provider.host) not in KEY_PREFIXES:
         return
     keys = [request.headers.get(name) for name in ("x-api-key", "x-goog-api-key")]
     keys += [request.headers.get("Authorization", "").partition(" ")[2], request.query.get("key")]
-    if any(key and not prefix.match(key) for key in keys):
+    if not all(_fits(key, provider) for key in keys if key):
         raise ClawminiError(
             f"this API key or sign-in does not look like one for {host}, so it was not sent there; to use "
             f"another host or sign-in, run `clawmini disconnect {client}`, or start it without `clawmini run`"
         )
+
+
+def _fits(key: str, provider: Provider) -> bool:
+    if KEY_PREFIXES[provider.host].match(key):
+        return True
+    if key.startswith("eyJ"):  # a sign-in's token (JWT), whose claims name the host that it is for
+        with suppress(ValueError, IndexError):
+            return f"//{provider.host}".encode() in base64.urlsafe_b64decode(key.split(".")[1] + "==")
+    # A sandbox's proxy puts the real key in place of a placeholder.
+    return bool(_PLACEHOLDER.fullmatch(key) and proxy_for(provider))
 
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:

@@ -75,7 +75,7 @@ def url_for(provider: Provider, path: str, header_names: frozenset[str] = frozen
 
 
 @lru_cache(maxsize=64)
-def _proxy_for(provider: Provider) -> str | None:
+def proxy_for(provider: Provider) -> str | None:
     """Finds the proxy. aiohttp's `trust_env` would send passwords from .netrc, and take a thread."""
     if provider.is_local or urllib.request.proxy_bypass(provider.host):
         return None
@@ -178,7 +178,7 @@ class ProviderClient:
                 headers=headers,
                 data=outgoing.body or None,
                 allow_redirects=False,
-                proxy=_proxy_for(outgoing.provider),
+                proxy=proxy_for(outgoing.provider),
                 timeout=_timeout(outgoing.read_timeout),
             )
         except (aiohttp.ClientError, OSError) as error:
