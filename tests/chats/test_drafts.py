@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -90,3 +91,20 @@ def test_a_chat_that_was_deleted_starts_afresh(world):
     world.cli("chats", "delete", "default", "--yes")
     world.send("hello")
     assert len(world.provider.last.messages) == 1
+
+
+@pytest.mark.parametrize("merged", [None, 1])
+def test_the_rows_of_an_import_are_sent_only_once_it_is_whole(world, merged):
+    def sent(words):
+        world.later(minutes=1)
+        world.send(words)
+        return "".join(text[-1] for text in world.provider.last.texts)
+
+    assert (sent("a"), sent("b")) == ("a", "ab")
+    world.sql("UPDATE chats SET merged = ?", merged)
+    world.sql("INSERT INTO importing SELECT id, id + 1, 0, 0 FROM messages WHERE content = 'b'")
+    assert (sent("c"), sent("d")) == ("ac", "acd")
+    world.sql("DELETE FROM importing")
+    assert sent("e") == "abcde"
+    world.sql("DELETE FROM messages WHERE content = 'c'")
+    assert sent("f") == "abdef"

@@ -2,9 +2,10 @@
 
 import json
 import re
+from functools import lru_cache
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid, transaction
+from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid, transaction, tuples
 from clawmini.names import check_chat_name
 
 SIDE_REQUESTS = "side-requests"  # a client's chat for those that belong to no stored conversation
@@ -81,8 +82,42 @@ def is_own(db: Connection, chat_id: int) -> bool:
     return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND client IS NULL", (chat_id,)).fetchone())
 
 
-def is_merged(db: Connection, chat_id: int) -> bool:
-    return bool(db.execute("SELECT 1 FROM chats WHERE id = ? AND merged", (chat_id,)).fetchone())
+class _MergedOrder:
+    """Puts a merged chat's messages in order, and reads only the new ones while the others stay the same."""
+
+    def __init__(self, db: Connection, chat_id: int) -> None:
+        self._db, self._chat_id = db, chat_id
+        self._clear()
+
+    def _clear(self) -> None:
+        self._ids: list[int] = []
+        self._turns: dict[int, tuple[str, int]] = {}  # by message: the time and first id of its turn
+        self._through = self._count = self._sum = 0  # the last id read, and the count and sum of them all
+
+    def read(self) -> list[int]:
+        query = "SELECT count(*), coalesce(sum(id), 0) FROM messages WHERE chat_id = ? AND id <= ?"
+        if tuples(self._db, query, self._chat_id, self._through).fetchone() != (self._count, self._sum):
+            self._clear()
+        query = f"""
+            SELECT id, {NOT_BACKGROUND}, parent_id, 'user' IN (role, display_role),
+                coalesce(created_at, stored_at)
+            FROM visible_messages WHERE chat_id = ? AND id > ? ORDER BY id
+        """
+        rows = tuples(self._db, query, self._chat_id, self._through).fetchall()
+        turns, new = self._turns, []
+        turn = next(reversed(turns.values()), ("", 0))
+        for row_id, is_said, parent_id, opens_turn, at in rows:
+            self._through, self._count, self._sum = row_id, self._count + 1, self._sum + row_id
+            if is_said:
+                turn = turns.get(parent_id, turn)
+                turn = turns[row_id] = (max(turn[0], at), row_id) if opens_turn else turn
+                new.append(row_id)
+        if new:
+            self._ids = sorted(self._ids + new, key=turns.__getitem__)
+        return self._ids
+
+
+_order_of = lru_cache(maxsize=8)(_MergedOrder)
 
 
 def merged_order(db: Connection, chat_id: int) -> list[int]:
@@ -90,17 +125,8 @@ def merged_order(db: Connection, chat_id: int) -> list[int]:
 
     Turns are in the order of their times, but stay whole, and never come before their parent.
     """
-    query = f"""
-        SELECT m.id, parent_id, 'user' IN (role, display_role), coalesce(created_at, stored_at)
-        FROM chats CROSS JOIN visible_messages AS m ON chat_id = chats.id
-        WHERE chats.id = ? AND merged AND {NOT_BACKGROUND} ORDER BY m.id
-    """
-    turns: dict[int, tuple[str, int]] = {}
-    turn = ("", 0)
-    for row_id, parent_id, opens_turn, at in db.execute(query, (chat_id,)):
-        turn = turns.get(parent_id, turn)
-        turn = turns[row_id] = (max(turn[0], at), row_id) if opens_turn else turn
-    return sorted(turns, key=turns.__getitem__)
+    query = "SELECT 1 FROM chats WHERE id = ? AND merged AND id NOT IN deleted_chats"
+    return _order_of(db, chat_id).read() if db.execute(query, (chat_id,)).fetchone() else []
 
 
 def touch(db: Connection, chat_id: int, now: str) -> None:

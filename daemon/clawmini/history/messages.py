@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -9,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from clawmini.formats import FORMATS
 from clawmini.formats.message import Message
 from clawmini.formats.spans import Span, loads
-from clawmini.history.chats import is_merged, merged_order
+from clawmini.history.chats import merged_order
 from clawmini.history.database import (
     BACKGROUND,
     DIRECTIVES,
@@ -31,6 +32,18 @@ _ROW = """
     stamp_on, date_line, CAST(wire AS BLOB) AS json, created_at, timezone, utc_offset, abbreviation, elapsed
 """
 _UNMARKED = "NOT EXISTS (SELECT 1 FROM marks WHERE message_id = m.id AND mark != 'cut')"
+
+# Of a chat's ids from one on. `visible_messages` would take three times as long to list them.
+_LISTED = (
+    "SELECT json_group_array(id) FROM messages WHERE chat_id = ?1 AND id >= ?2 AND ?1 NOT IN deleted_chats"
+)
+_LEFT_OUT = """
+    SELECT json_group_array(message_id) FROM (
+        SELECT message_id FROM marks WHERE mark != 'cut' AND message_id >= ?2
+        UNION ALL SELECT id FROM importing CROSS JOIN messages
+        WHERE chat_id = ?1 AND id BETWEEN first_message AND last_message
+    )
+"""
 
 
 class Stamp(Struct, frozen=True, gc=False, array_like=True):
@@ -219,21 +232,18 @@ def in_context(db: Connection, chat_id: int, starts: list[int]) -> list[int]:
         SELECT message_id FROM marks CROSS JOIN visible_messages ON id = message_id
         WHERE mark = 'cut' AND chat_id = ? AND message_id >= ?
     """
-    unmarked = """
-        SELECT json_group_array(id) FROM (
-            SELECT id FROM visible_messages WHERE chat_id = ?1 AND id >= ?2
-            EXCEPT SELECT message_id FROM marks WHERE mark != 'cut' AND message_id >= ?2 ORDER BY 1
-        )
-    """
     if order := merged_order(db, chat_id):
-        places = {row_id: place for place, row_id in enumerate(order)}
-        start = next((places[row_id] for row_id in starts if row_id in places), 0)
-        start = max([start, *(places.get(cut, -1) + 1 for (cut,) in db.execute(cuts, (chat_id, 0)))])
-        kept = set(loads(db.execute(unmarked, (chat_id, 0)).fetchone()[0]))
-        return [row_id for row_id in order[start:] if row_id in kept]
-    first = starts[0] if starts else 0
-    first = max([first, *(cut + 1 for (cut,) in db.execute(cuts, (chat_id, first)))])
-    return sorted(loads(db.execute(unmarked, (chat_id, first)).fetchone()[0]))
+        start = next((order.index(row_id) for row_id in starts if row_id in order), 0)
+        marked = {cut for (cut,) in db.execute(cuts, (chat_id, 0))}
+        if marked:
+            start = max([start, *(place for place, row_id in enumerate(order, 1) if row_id in marked)])
+        ids, left_out = order[start:], db.execute(_LEFT_OUT, (chat_id, 0)).fetchone()[0]
+    else:
+        first = starts[0] if starts else 0
+        first = max([first, *(cut + 1 for (cut,) in db.execute(cuts, (chat_id, first)))])
+        listed, left_out = db.execute(f"SELECT ({_LISTED}), ({_LEFT_OUT})", (chat_id, first)).fetchone()
+        ids = sorted(loads(listed))
+    return list(filterfalse(set(loads(left_out)).__contains__, ids)) if left_out != "[]" else ids
 
 
 def with_calls(db: Connection, ids: list[int]) -> list[Record]:
@@ -261,13 +271,15 @@ def last_id(db: Connection, chat_id: int) -> int | None:
 
 def last_stamp(db: Connection, chat_id: int) -> Moment | None:
     """Returns the time of a chat's last stamped message, of those that the model is still shown."""
-    order = "created_at" if is_merged(db, chat_id) else "id"
     query = f"""
         SELECT created_at, timezone, utc_offset, abbreviation, elapsed FROM visible_messages AS m
-        WHERE chat_id = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY {order} DESC LIMIT 1
+        WHERE {{}} = ? AND stamp_on IS NOT NULL AND {_UNMARKED} ORDER BY id DESC LIMIT 1
     """
-    found = db.execute(query, (chat_id,)).fetchone()
-    return Moment(*found) if found else None
+    column, values = (
+        ("id", reversed(order)) if (order := merged_order(db, chat_id)) else ("chat_id", [chat_id])
+    )
+    found = (db.execute(query.format(column), (value,)).fetchone() for value in values)
+    return next((Moment(*one) for one in found if one), None)
 
 
 def last_stamp_before(db: Connection, row_id: int) -> Moment | None:
