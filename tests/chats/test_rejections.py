@@ -1,9 +1,13 @@
 """An error that clawmini does not know must neither cost a message nor stop a chat for good."""
 
+from itertools import pairwise
+
 import pytest
 
-from tests.support.provider import refuse
-from tests.support.replies import say
+from clawmini.chats import failures
+from tests.support.client import extends
+from tests.support.provider import Pause, Raw, refuse
+from tests.support.replies import event, say
 
 
 def rejects(world, is_bad, status=400, words="error 7"):
@@ -77,4 +81,115 @@ def test_a_message_is_left_out_once_it_is_shown_to_be_the_cause(world):
     assert "no longer sent" in world.send("three").notices[0]
     world.restart()
     assert (world.send("four"), sent(world)) == ("ok", ["one", "two", "three", "four"])
+    assert "tools" in world.provider.last.json
+
+
+@pytest.fixture
+def no_delay(monkeypatch):
+    monkeypatch.setattr(failures, "delay", lambda *_: 0)
+
+
+def in_stream(words, thinks=False):
+    thought = event({"choices": [{"index": 0, "delta": {"reasoning_content": "Hm."}}]})
+    return Raw(200, [thought] * thinks + [event({"error": {"message": words}})])
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+def test_an_error_inside_a_stream_does_not_stop_a_chat(world, no_delay, thinks):
+    world.provider.usual = lambda r: in_stream("error 7", thinks) if len(r.texts) > 8 else say("ok")
+    said = [world.send(str(number)) for number in range(11)]
+    assert [number for number, one in enumerate(said) if one.error] == [8]
+    assert (sent(world)[-4:], "tools" in world.provider.last.json) == (["7", "8", "9", "10"], True)
+
+
+def test_a_reply_that_fails_as_it_begins_settles_no_cut_and_blames_no_message(world, no_delay):
+    world.send("one")
+    world.provider.usual = lambda request: in_stream("error 7", thinks=True)
+    assert all(world.send(words).error for words in ("two", "three", "four"))
+    rejects(world, lambda request: False)
+    assert (world.send("five").notices, sent(world)) == ([], ["one", "two", "three", "four", "five"])
+
+
+@pytest.mark.parametrize("words", ["Overloaded", "Rate limit exceeded", None])
+def test_an_outage_inside_a_stream_is_only_tried_again(world, no_delay, words):
+    world.provider.usual = lambda request: in_stream(words) if words else Pause(say("ok"), then="stop")
+    assert all(world.send(words).error for words in ("one", "two"))
+    assert len(world.provider.requests) == 6
+
+
+def test_a_rate_limit_does_not_end_the_search_for_a_request_that_passes(world):
+    def answer(request):
+        if len(world.provider.requests) % 2:
+            return refuse(429, "slow down")
+        return refuse(400, "error 7") if len(request.texts) > 1 else say("ok")
+
+    world.provider.usual = answer
+    assert [bool(world.send(words).error) for words in "abc"] == [False, True, False]
+
+
+def test_another_models_rejection_does_not_count_against_this_one(world):
+    world.provider.will(*[refuse(400, "error 7")] * 2)
+    assert world.send("one", model="openai-chat/other").error
+    assert world.send("two").error
+    assert (world.send("three").notices, "tools" in world.provider.last.json) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (403, "Your account has been flagged; contact support"),
+        (500, "cannot load the model: not enough memory for this context size"),
+        (413, "a proxy takes nothing"),
+    ],
+)
+def test_words_that_only_seem_to_blame_a_message_do_not_cost_it(world, status, words):
+    world.send("one")
+    rejects(world, lambda request: True, status, words)
+    assert all(world.send(words).error for words in ("two", "three"))
+    rejects(world, lambda request: False)
+    assert (world.send("four").notices, sent(world)) == ([], ["one", "two", "three", "four"])
+
+
+def test_a_model_with_no_room_for_the_tools_gets_the_chat_without_them(world):
+    world.send("one")
+    rejects(world, lambda request: len(request.body) > 1000, words="the prompt is too long")
+    assert world.send("two").error
+    assert (world.send("three"), sent(world)) == ("ok", ["one", "two", "three"])
+
+
+def alternating(request):
+    roles = [message["role"] for message in request.messages if message["role"] != "system"]
+    if request.json["model"] == "gemma" and "tools" in request.json:
+        return refuse(400, "gemma does not support tools")
+    if request.json["model"] == "gemma" and (roles[0] != "user" or any(a == b for a, b in pairwise(roles))):
+        return refuse(500, "Conversation roles must alternate user/assistant")
+    return say("ok")
+
+
+def test_what_one_model_cannot_take_in_a_row_still_goes_to_another(world):
+    world.provider.usual = alternating
+    world.provider.will(refuse(404, "gone"))
+    world.send("one")
+    world.send("two")
+    before = world.provider.last
+    assert (world.send("three", model="openai-chat/gemma"), sent(world)) == ("ok", ["two", "three"])
+    world.send("four")
+    assert extends(before, world.provider.last)
+    world.provider.will(refuse(404, "gone"))
+    world.send("five", model="openai-chat/gemma")
+    assert "no unanswered ones" in world.send("six", model="openai-chat/gemma").notices[0]
+
+
+def test_two_replies_in_a_row_or_one_at_the_start_do_not_stop_such_a_model(world):
+    world.cli("import", "-", "--chat", "default", input='{"role": "agent", "content": "Welcome."}')
+    world.provider.usual = alternating
+    world.provider.will(say("Let me look.", calls=[("current_time", {})]))
+    world.send("one")
+    assert (world.send("two", model="openai-chat/gemma"), sent(world)) == ("ok", ["one", "two"])
+
+
+def test_what_an_error_showed_holds_only_for_that_provider(world):
+    world.provider.will(refuse(400, "Function tools are not supported for m in /v1/chat/completions"))
+    assert world.send("one").notices
+    world.send("two", model="openai-responses/m")
     assert "tools" in world.provider.last.json

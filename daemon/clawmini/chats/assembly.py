@@ -179,9 +179,12 @@ class Draft:
 
 
 def _sendable(records: list[Record], setup: Setup) -> list[tuple[Record, Message]]:
-    """Leaves out what this provider must not get: echo's replies, blanks, and calls with no result."""
+    """Leaves out what this provider must not get: echo's replies, blanks, and calls with no result.
+
+    If roles must alternate, only the last of several questions or replies in a row is kept.
+    """
     kept: list[tuple[Record, Message]] = []
-    results = 0
+    results, alternates = 0, Quirk.MUST_ALTERNATE in setup.quirks
     for record in reversed(records):
         message = messages.message_of(record)
         is_before_user = bool(kept) and kept[-1][1].role == "user"
@@ -195,8 +198,11 @@ def _sendable(records: list[Record], setup: Setup) -> list[tuple[Record, Message
             )
         results = results + 1 if message.results else 0
         from_echo = record["provider"] == ECHO != setup.provider.name
-        if not from_echo and (message.text.strip() or message.calls or message.results):
+        repeats = alternates and kept and kept[-1][1].role == message.role != "tool"
+        if not (from_echo or repeats) and (message.text.strip() or message.calls or message.results):
             kept.append((record, message))
+    while alternates and kept and kept[-1][1].role != "user":
+        kept.pop()
     return kept[::-1]
 
 

@@ -25,16 +25,17 @@ _TOO_LONG = re.compile(
 )
 _NEVER_FITS = re.compile(r"request too large|context_length_exceeded")  # unlike a 429 that waiting mends
 _SETUP = re.compile(
-    r"api.?key|credit balance|billing|quota|usage limit|location is not supported|is not enabled"
-    r"|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
+    r"api.?key|\baccount\b|credit balance|billing|quota|usage limit|location is not supported"
+    r"|is not enabled|model.{0,80}(not found|not exist|is invalid)|(valid|unknown|unsupported) model"
 )
 _POLICY = re.compile(r"invalid_prompt|content.(filter|policy)|flagged")
 _OUTAGE = re.compile(
     r"internal|server.?(had an )?error|try again|retry|busy|overload|capacity|unavailable|upstream"
-    r"|time.?out|timed out|connect|a web page|an empty reply"
+    r"|time.?out|timed out|connect|rate.?limit|too many requests|resource|network|abort"
+    r"|a web page|an empty reply|lost the reply|was silent|stopped before its end"  # clawmini's own words
 )
 
-Meaning = Literal["too long", "must alternate", "passing", "refused", "final"]
+Meaning = Literal["too long", "passing", "refused", "final"]
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Meaning:
@@ -42,9 +43,7 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
     words, hint = error.lower(), headers.get("x-should-retry")
     if status == 413 or (_NEVER_FITS if status == 429 else _TOO_LONG).search(words):
         return "too long"
-    if "must alternate" in words:  # the chat templates of Gemma and Mistral
-        return "must alternate"
-    if status in (200, 400, 403) and _POLICY.search(words):
+    if status in (200, 400, 403) and _POLICY.search(words) and not _SETUP.search(words):
         return "refused"
     may_pass = status is None or status in (200, 408, 409, 429) or status >= 500
     return "passing" if hint == "true" or (may_pass and hint != "false") else "final"
@@ -53,11 +52,15 @@ def meaning_of(status: int | None, headers: Mapping[str, str], error: str) -> Me
 def is_unknown(status: int | None, error: str) -> bool:
     """Tells whether the request may be at fault in a way that is not known here.
 
-    A 500 counts unless it speaks of an outage, since that is how a server reports a chat template's error.
+    A 500 or an error inside a stream counts unless it speaks of an outage, since that is how servers report
+    a chat template's error. "Too long" counts too, as this is asked only once no cut has helped.
     """
-    if meaning_of(status, {}, error) not in ("passing", "final") or _SETUP.search(error.lower()):
+    words = error.lower()
+    if (meaning := meaning_of(status, {}, error)) == "refused" or _SETUP.search(words):
         return False
-    return status in (400, 403, 406, 415, 422, 424) or (status == 500 and not _OUTAGE.search(error.lower()))
+    if meaning == "too long" or status in (400, 403, 406, 415, 422, 424):
+        return True
+    return status in (200, 500) and not _OUTAGE.search(words)
 
 
 def delay(attempt: int, headers: Mapping[str, str], now: datetime) -> float:

@@ -35,6 +35,7 @@ class Quirk(Enum):
     SIGNATURE_ON_EVERY_CALL = r"googleapis\.com \S*gemini", "missing a .?thought_signature"
     SHORT_CALL_IDS = _MISTRAL, "with a length of 9|ids should be alphanumeric"
     NO_USER_AFTER_RESULT = _MISTRAL, "role 'user' after role 'tool'"
+    MUST_ALTERNATE = None, "must alternate"  # the chat templates of Gemma and Mistral
 
     PLAIN = None, None, {"stream_options": None, "max_tokens": 8192}  # also no tools and no thinking
     NO_STREAM_OPTIONS = None, "stream_options|include_usage", {"stream_options": None}
@@ -55,7 +56,7 @@ def known(provider: Provider, model: str) -> frozenset[Quirk]:
 def shown_by(error: str, quirks: Set[Quirk], fields: Json) -> Quirk | None:
     """Finds another quirk that an error shows, and that would change a request with these fields."""
     for quirk in Quirk:
-        matters = fields.keys() & (quirk.fields or ["tools"])
+        matters = quirk is Quirk.MUST_ALTERNATE or fields.keys() & (quirk.fields or ["tools"])
         if matters and quirk not in quirks and quirk.error and re.search(quirk.error, error.lower()):
             return quirk
     return None

@@ -26,6 +26,7 @@ from clawmini.history.store import Store
 from clawmini.names import check_chat_name, check_text
 from clawmini.settings.keys import key_for
 from clawmini.settings.live import LiveSettings
+from clawmini.settings.values import Provider
 from clawmini.settings.zones import zone_for
 from clawmini.stamps.moment import Moment, Zone
 from clawmini.stamps.style import OFF
@@ -87,9 +88,9 @@ class ChatService:
         self._turns: dict[Submission, asyncio.Task[Outcome | None]] = {}
         self._failures: dict[str, dict[int, str]] = {}
         self._drafts: dict[int, Draft] = {}  # of the chats that were last used, the latest last
-        # What errors have shown: of a model at a base URL, and of one chat with such a model.
-        self._quirks: dict[tuple[str, str], frozenset[Quirk]] = {}
-        self._plain: set[tuple[int, str, str]] = set()
+        # What errors have shown: of a provider's model, and of one chat with such a model.
+        self._quirks: dict[tuple[Provider, str], frozenset[Quirk]] = {}
+        self._plain: set[tuple[int, Provider, str]] = set()
 
     async def say(self, submission: Submission) -> Outcome | None:
         """Stores a message and gets its reply. Cancelling stops the call, but the message is kept."""
@@ -165,7 +166,7 @@ class ChatService:
     async def _answer(self, submission: Submission, chat_id: int, opening: Row, zone: Zone) -> Outcome:
         settings = self._settings.current()
         setup = Setup.of(settings, submission.model)
-        key, model = key_for(self._workspace, setup.provider), (setup.provider.base_url, setup.model)
+        key, model = key_for(self._workspace, setup.provider), (setup.provider, setup.model)
         setup = setup.having(*self._quirks.get(model, ()))
         if (chat_id, *model) in self._plain:
             setup = setup.having(Quirk.PLAIN)

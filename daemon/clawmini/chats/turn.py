@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import pairwise
 from typing import NamedTuple
 
 from clawmini.chats import context, failures, quirks
@@ -35,7 +34,12 @@ Tell = Callable[[str, str], None]  # "text" or "notice", and what to show
 
 READ_TIMEOUT = 900.0  # seconds; a model can think for ten minutes without a word
 SLOW_SECONDS = 30.0
+_LONG_TURN = 1000  # tokens; half of the smallest contexts
 QUIET_REPLY = "HEARTBEAT_OK"
+_NOTICES = {
+    Quirk.NO_TOOLS: "takes no tools, so it gets none",
+    Quirk.MUST_ALTERNATE: "takes one message a turn, so it gets no unanswered ones",
+}
 
 
 class Outcome(NamedTuple):
@@ -128,7 +132,7 @@ class Turn:
         # What the request leaves out. It is made known once a reply shows that this helped.
         self._is_cut = False
         self._suspects: list[int] = []
-        self._last_failure: tuple[int | None, str] = (None, "")  # the status and error of the turn before
+        self._last_failure: tuple[int | None, str] = (None, "")  # of the turn before, with this model
         self._printer: _StreamPrinter | None = None
         self._keeps_trying = keeps_trying  # beyond the usual number of retries
         self._row_ids = [opening.id]
@@ -145,8 +149,11 @@ class Turn:
 
     async def run(self, context_tokens: int | None) -> Outcome:
         before = self._store.read(lambda db: calls.last_in(db, self._chat_id))
-        if before and before["error"]:
+        asked = before and (before["provider"], before["model"])
+        if before and before["error"] and asked == (self.setup.provider.name, self.setup.model):
             self._last_failure = before["status"], before["error"]
+        if before and not before["reply_id"] and Quirk.MUST_ALTERNATE in self.setup.quirks:
+            self._tell("notice", f"{self.setup.model} {_NOTICES[Quirk.MUST_ALTERNATE]}")
         loading = self._core.threads.load(before["id"]) if before else iter(())
         while self._store.read(lambda _: next(loading, False)):
             await pause()
@@ -190,42 +197,50 @@ class Turn:
 
     async def _get_reply(self) -> Message:
         """Calls the model until it answers, mending what a failure shows to be wrong."""
-        retries, was_cut = 0, self._is_cut
+        retries, was_cut, ids = 0, self._is_cut, self.draft.ids
         fallbacks: Iterator[failures.Fallback] | None = None
         while True:
             response, reply, shown = await self._call()
             if not response.error:
                 if fallbacks and Quirk.PLAIN in self.setup.quirks:
                     self._tell("notice", f"{self.setup.model} takes this chat only without tools or thinking")
-                if response.reply.stop in OUT_OF_TOKENS:
-                    self._tell("notice", "the reply stopped at the model's limit of tokens")
-                    reply = Message.saying("assistant", reply.text)  # a call may lack its end
-                if response.reply.stop in ("refusal", "content_filter"):
-                    raise await self._refused(f"{self.setup.provider.name} declined to answer")
-                return reply
+                return await self._accept(reply, response.reply.stop)
             error = self._describe(response)
             if shown:
                 raise ClawminiError(f"{error}; what came is kept", 502)
             meaning = failures.meaning_of(response.status, response.headers, response.error)
-            if await self._mend(meaning, response.error):
+            # A search goes on by its own list, as what is too long with tools may fit without them.
+            if not (fallbacks and meaning == "too long") and await self._mend(meaning, response.error):
                 continue
+            # Only a long message is blamed. Otherwise the prompt, the tools or the server is at fault.
+            is_too_long = meaning == "too long" and not fallbacks and context.tokens(self.draft) > _LONG_TURN
+            if is_too_long or meaning == "refused":
+                raise await self._refused(error)
+            is_unknown = failures.is_unknown(response.status, response.error)
             delay = failures.delay(retries, response.headers, self._clock())
-            may_retry = retries < failures.RETRIES or self._keeps_trying()
+            may_retry = (retries < failures.RETRIES or self._keeps_trying()) and not (
+                fallbacks and is_unknown
+            )
             if meaning == "passing" and may_retry and delay <= failures.LONGEST_DELAY:
                 await asyncio.sleep(delay)
                 retries += 1
                 continue
             # One rejection may be a fluke. After two turns of them, the chat would never go on as it is.
-            this_failure = response.status, response.error
-            if failures.is_unknown(*this_failure) and failures.is_unknown(*self._last_failure):
-                fallbacks = fallbacks or failures.fallbacks(self.draft, self._opening.id)
-                if fallback := next(fallbacks, None):
-                    self._is_cut, self._suspects = was_cut or fallback.is_cut, fallback.suspects
-                    await self._use(fallback.ids, fallback.setup)
-                    continue
-            if meaning in ("too long", "refused"):
-                raise await self._refused(error)
-            raise ClawminiError(error, 502)
+            if not fallbacks and is_unknown and failures.is_unknown(*self._last_failure):
+                await self._use(ids)  # without the cuts that did not help
+                fallbacks = failures.fallbacks(self.draft, self._opening.id)
+            if not (fallbacks and is_unknown and (fallback := next(fallbacks, None))):
+                raise ClawminiError(error, 502)
+            retries, self._is_cut, self._suspects = 0, was_cut or fallback.is_cut, fallback.suspects
+            await self._use(fallback.ids, fallback.setup)
+
+    async def _accept(self, reply: Message, stop: str | None) -> Message:
+        if stop in ("refusal", "content_filter"):
+            raise await self._refused(f"{self.setup.provider.name} declined to answer")
+        if stop in OUT_OF_TOKENS:
+            self._tell("notice", "the reply stopped at the model's limit of tokens")
+            return Message.saying("assistant", reply.text)  # a call may lack its end
+        return reply
 
     async def _mend(self, meaning: failures.Meaning, error: str) -> bool:
         """Changes the request as an error asks, if that can be done."""
@@ -233,13 +248,11 @@ class Turn:
         # Some servers count the room for the reply too. The larger of that and the chat gives way.
         must_cut = meaning == "too long" and context.tokens(self.draft) > fields.get("max_tokens", 0)
         if not must_cut and (quirk := quirks.shown_by(error, self.setup.quirks, fields)):
-            if quirk is Quirk.NO_TOOLS:
-                self._tell("notice", f"{self.setup.model} takes no tools, so it gets none")
+            if quirk in _NOTICES:
+                self._tell("notice", f"{self.setup.model} {_NOTICES[quirk]}")
             await self._use(self.draft.ids, self.setup.having(quirk))
             return True
-        if meaning == "too long":
-            return await self._cut(context.to_keep(self.draft, 1 / 2))
-        return meaning == "must alternate" and await self._leave_out_unanswered()
+        return meaning == "too long" and await self._cut(context.to_keep(self.draft, 1 / 2))
 
     async def _call(self) -> tuple[Response, Message, bool]:
         """Makes one call. Returns its response, its reply, and whether any of that was shown."""
@@ -280,6 +293,8 @@ class Turn:
         """Stores the reply together with its marks, so that no reader sees it without them."""
         self._printer = None
         for row, reply in self._core.record(call, response, self._now()):
+            if response.error:  # the start of a reply does not show that leaving something out has helped
+                return reply
             if self._is_cut:
                 self._tell("notice", "the chat outgrew this model's context; its oldest turns are not sent")
             if self._suspects:
@@ -316,14 +331,6 @@ class Turn:
 
     def _now(self) -> Moment:
         return Moment.of(self._clock(), self._toolbox.zone)
-
-    async def _leave_out_unanswered(self) -> bool:
-        ids = {item.row.id for item, then in pairwise(self.draft.items) if item.role == then.role == "user"}
-        if ids:
-            await self._store.write(lambda db: messages.mark(db, ids, "unanswered"))
-            await self._use([one for one in self.draft.ids if one not in ids])
-            self._tell("notice", "this model takes one message a turn, so unanswered ones are left out")
-        return bool(ids)
 
     def _describe(self, response: Response) -> str:
         provider, status = self.setup.provider, response.status

@@ -135,7 +135,7 @@ def side_since(db: Connection, call: Record) -> Record | None:
 
 
 def last_replied_by(db: Connection, chat_id: int, provider: str, model: str) -> Record | None:
-    condition = "chat_id = ? AND provider = ? AND model = ? AND reply_id IS NOT NULL"
+    condition = "chat_id = ? AND provider = ? AND model = ? AND reply_id IS NOT NULL AND error IS NULL"
     return _newest(db, condition, chat_id, provider, storable(model))
 
 
