@@ -10,13 +10,14 @@ from contextlib import closing
 from itertools import count
 
 from clawmini.history import chats, search
-from clawmini.history.database import Connection, give_way, transaction
+from clawmini.history.database import Connection, data_version, give_way, transaction
 from clawmini.history.forks import Loans
 from clawmini.history.wal import WriteAheadLog
 
 Work = Iterator[None]  # yields wherever its transaction may end
 
 _STEP_SECONDS = 0.0015  # and the commit takes about as long again
+_SHARED_SECONDS = 0.1  # after another program's write, more are expected for so long
 _STEPS_A_CHECKPOINT = 25
 _BATCH_BYTES = 2**16
 _MERGED_BYTES = 2**14
@@ -35,11 +36,16 @@ def clear(db: Connection, path: str, pause: Callable[[Connection], None] = give_
     log = WriteAheadLog(db, path)
 
     def in_steps(work: Work) -> None:
+        version, shared_until = data_version(db), 0.0
         for number in count(1):
             with transaction(db):
-                ends = time.monotonic() + _STEP_SECONDS
-                if not any(time.monotonic() > ends for _ in work):
+                began = time.monotonic()
+                if not any(time.monotonic() > began + _STEP_SECONDS for _ in work):
                     return
+            if version != (version := data_version(db)):
+                shared_until = time.monotonic() + _SHARED_SECONDS
+            if (now := time.monotonic()) < shared_until:
+                time.sleep(2 * (now - began))  # so requests have two thirds of the time, on any machine
             pause(db)
             if number % _STEPS_A_CHECKPOINT == 0:
                 log.trim()
