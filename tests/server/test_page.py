@@ -417,6 +417,7 @@ def test_a_merged_chat_is_shown_in_time_order_from_either_end(world, new_world, 
 def test_a_message_whose_answer_was_lost_does_not_stay_in_the_box(world, page, before_any_news):
     def lose_the_answer(route):
         route.fetch()
+        until(lambda: world.said("assistant"))  # with no news, the page would not see a later reply
         route.abort()
 
     page.may_lose_requests = True
