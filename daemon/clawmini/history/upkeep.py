@@ -67,7 +67,7 @@ class Upkeep:
         self._urgent.clear()
         self._writes = 0
         wal.trim()
-        if clearing.is_owed(db):
+        if clearing.is_owed(db) and not self._stopping:
             with importing.if_free(self._path) as nobody_is_deleting, suppress(_Stopping):
                 if nobody_is_deleting:
                     clearing.clear(db, self._path, self._pause)
