@@ -6,6 +6,8 @@ import json
 import os
 import random
 import re
+import signal
+import time
 import zipfile
 from datetime import UTC, datetime, timedelta
 
@@ -553,6 +555,26 @@ def test_a_bad_file_changes_nothing_and_does_not_stop_the_others(idle, tmp_path)
     assert all(cause in error for cause, error in zip(causes, errors, strict=True))
     assert idle.sql("SELECT (SELECT count(*) FROM messages), count(*) FROM chats") == [(2, 1)]
     assert idle.sql("SELECT 1 FROM search('lost')") == []
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_ends_an_import_quietly_and_the_next_one_is_whole(idle, tmp_path, presses):
+    log = ClaudeCode()
+    for number in range(5000):
+        exchange(log, f"imported {number}")
+    path = log.save(tmp_path / "a.jsonl")
+    idle.cli("chats")
+    with idle.spawn(
+        "import", path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        until(lambda: idle.sql("SELECT 1 FROM messages LIMIT 1"))
+        for _ in range(presses):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.002)
+        assert "rror" not in process.communicate()[1]
+    assert len(idle.said()) in (0, 5000)
+    idle.cli("import", path)
+    assert len(idle.objects("history", "--search", "imported", "-n", "0")) == 10_000
 
 
 def test_a_long_transcript_is_hidden_until_whole_while_the_daemon_serves(world, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import time
 from argparse import Namespace
@@ -45,6 +46,8 @@ def import_history(arguments: Namespace) -> None:
     rename = None if arguments.chat is None else check_chat_name(arguments.chat)
     invocation = Invocation(arguments).require_settings()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     with invocation.database(write=True) as db, Writer(invocation.workspace.database) as writer:
         job = _Import(invocation, db, writer, rename, named, restores=arguments.deleted)
         try:
@@ -52,6 +55,12 @@ def import_history(arguments: Namespace) -> None:
         finally:
             job.progress.clear()
     return job.report()
+
+
+def _interrupt(*_: object) -> None:
+    """Stops the import, which takes back its file. A second Ctrl-C kills it, and leaves that to the next."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
 
 
 def _list_found(clients: dict[str, list[str]]) -> None:

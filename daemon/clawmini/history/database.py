@@ -101,8 +101,8 @@ class Readers:
 @contextmanager
 def transaction(db: Connection) -> Iterator[None]:
     """Runs a transaction that takes the write lock first, since after a read it could not wait for it."""
-    db.execute("BEGIN IMMEDIATE")
     with db:
+        db.execute("BEGIN IMMEDIATE")
         yield
 
 

@@ -120,7 +120,8 @@ class Writer(ExitStack):
         for pragma in _PRAGMAS:
             self.db.execute(f"PRAGMA {pragma}")
         self.versions: list[bytes] = []  # of the files that are whole, and need not be read again
-        self._path, self._threads = path, self.enter_context(ThreadPoolExecutor(2))
+        self._path = path
+        self._thread, self._sync_thread = (self.enter_context(ThreadPoolExecutor(1)) for _ in range(2))
         self._syncing: Future[None] | None = None
         self._job: Future[None] | None = None
         self._lock: ExitStack | None = None
@@ -144,6 +145,7 @@ class Writer(ExitStack):
         """Lets the job end, takes back what was not shown, and lets other imports in."""
         lock, self._lock = self._lock, None
         with lock or ExitStack():
+            self._thread.submit(int).result()  # Ctrl-C may have come before a job was noted
             self.wait()
 
     def start(self, job: Callable[[], None]) -> None:
@@ -151,9 +153,9 @@ class Writer(ExitStack):
         if self.steps.is_serving():  # requests would wait whenever the thread did
             job()
         else:
-            self._job = self._threads.submit(job)
+            self._job = self._thread.submit(job)
             if not self._syncing or self._syncing.done():
-                self._syncing = self._threads.submit(self._sync_log)
+                self._syncing = self._sync_thread.submit(self._sync_log)
 
     def _sync_log(self) -> None:
         """Has the disk work meanwhile, so that a checkpoint finds little left to sync."""
@@ -162,10 +164,9 @@ class Writer(ExitStack):
 
     def wait(self) -> None:
         """Waits until `db` is free, and raises what its job raised."""
-        if self._job:
-            error, self._job = self._job.exception(), None  # after Ctrl-C, it is still to be waited for
-            if error:
-                raise error
+        job, self._job = self._job, None
+        if job:
+            job.result()
 
 
 class Appender:
