@@ -7,6 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from clawmini.chats import assembly
+from clawmini.core import core
 from clawmini.history import messages
 from tests.history.test_merging import exported, take_in
 from tests.support.provider import refuse
@@ -64,6 +65,7 @@ def test_the_same_bytes_are_sent_with_and_without_restarts(new_world, monkeypatc
         later = exported(other)
     sent = {}
     for restarts in (False, True):
+        monkeypatch.setattr(core, "_STEP", 1 if restarts else 1000)  # with and without versions made ahead
         with new_world().configure(**options).at("2026-03-30 09:07") as world:
             take_in(world, start)
             world.start().provider.requests.clear()

@@ -92,19 +92,40 @@ def test_what_the_model_saw_says_how_much_is_not_stored_yet(world, held_up):
     assert json.loads(world.http("-/seen?call=1").body)["missing"] == 0
 
 
-@pytest.mark.parametrize("api", ALL_APIS)
-@pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize("more", [[], [user("next")], [assistant("half"), user("next")]])
-def test_the_next_request_brings_what_a_full_disk_kept_out(world, provider, monkeypatch, api, restarts, more):
+def fail_to_store_all(client, monkeypatch):
     def add(backlog, index, add=Backlog._add):
         if index > 100:
             raise sqlite3.OperationalError("database or disk is full")
         return add(backlog, index)
 
-    client, provider.usual = Client(world, api), lambda request: say("ok")
+    client.world.provider.usual = lambda request: say("ok")
     with monkeypatch.context() as patch:
         patch.setattr(Backlog, "_add", add)
         assert client.post([*HISTORY, user("new")]).status == 503
+
+
+def test_a_message_that_is_merged_with_the_next_after_a_kill_keeps_its_time(world, provider, monkeypatch):
+    client = Client(world, "claude", {"User-Agent": "claude-cli/2.1.0", "X-Claude-Code-Session-Id": "s"})
+    fail_to_store_all(client, monkeypatch)
+    world.restart()
+    world.later(minutes=1)
+    client.ask([*HISTORY, user([text("new"), text("next")])])
+    assert provider.last.texts[-1] == f"{stamped('09:07', 'new')}|{stamped('09:08', 'next')}"
+    assert stored(world) == [*ALL, "next"]
+
+
+def test_another_history_does_not_fill_the_gap_of_a_killed_call(world, monkeypatch):
+    fail_to_store_all(Client(world), monkeypatch)
+    world.restart()
+    Client(world).ask([*HISTORY[:200], user("changed"), *HISTORY[201:], user("new")])
+    assert json.loads(world.http("-/seen?call=1").body)["missing"] >= 199
+
+
+@pytest.mark.parametrize("api", ALL_APIS)
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("more", [[], [user("next")], [assistant("half"), user("next")]])
+def test_the_next_request_brings_what_a_full_disk_kept_out(world, provider, monkeypatch, api, restarts, more):
+    fail_to_store_all(client := Client(world, api), monkeypatch)
     if restarts:
         world.restart()
     world.later(minutes=1)

@@ -13,13 +13,18 @@ from itertools import islice
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
+from clawmini.clients.profile import ClientProfile
+from clawmini.core.entry import own_part, read_entry
 from clawmini.core.request import Request
+from clawmini.formats import FORMATS
 from clawmini.history import calls, layouts, messages, search
 from clawmini.history.database import Connection, Record
 from clawmini.history.messages import Row
 from clawmini.history.threads import Threads
 
 _LAST_ENTRIES = 8  # of a request, which show whether it needs a backlog's rows
+
+_Missing = list[tuple[int, int]]  # a place from a call's end, and the id that it has for that message
 
 
 def reserved_row(request: Request, index: int, row_id: int) -> Row:
@@ -91,22 +96,39 @@ class Backlogs:
 
     def store_for(self, request: Request, fingerprints: bytes) -> None:
         """Stores the backlogs that a request goes on from. `fingerprints` are of all after its prompt."""
+        db = self._db
         for call_id, backlog in list(self._under_way.items()):
-            if not calls.is_unfinished(self._db, call_id):  # it has ended, or was taken back
+            if not calls.is_unfinished(db, call_id):  # it has ended, or was taken back
                 del self._under_way[call_id]
             elif sum(entry.key in backlog.keys for entry in request.entries[-_LAST_ENTRIES:]) > 1:
                 backlog.store()
         for call, missing in self._killed:
-            if xxh3_64_digest(fingerprints[: call["length"] * 8]) == call["messages_digest"]:
-                self._resume(request, call, missing)
+            if self._brings(request, fingerprints, call, missing):
+                end = request.prompt_length + call["length"]
+                rows = {end + at: reserved_row(request, end + at, row_id) for at, row_id in missing}
+                Backlog(db, request, call["chat_id"], call["id"], call["started_at"], rows, [*rows]).store()
+                self._threads.forget()  # it may hold that call with stand-ins
 
-    def _resume(self, request: Request, call: Record, missing: dict[int, int]) -> None:
-        """Stores what a killed call lacks, from a request that starts with the same messages."""
-        db, end = self._db, request.prompt_length + call["length"]
-        if messages.exists(db, missing[max(missing)]) or not calls.with_id(db, call["id"]):
-            return
+    def _brings(self, request: Request, fingerprints: bytes, call: Record, missing: _Missing) -> bool:
+        """Tells whether a request has the messages of a killed call, up to the last one that is missing."""
+        db, entries, end = self._db, request.entries, request.prompt_length + call["length"]
+        (first, first_id), (last, last_id) = missing[0], missing[-1]
+        if -first >= call["length"] or end + last >= len(entries) or messages.exists(db, last_id):
+            return False
+        if messages.rows(db, [first_id - 1])[0].key != entries[end + first - 1].key:
+            return False
+        # What followed is stored. The client may have changed it, or merged it with its next message.
+        ids = layouts.load(db, call["id"])
+        after = (_fingerprint(db, row_id, request.profile) for row_id in ids[len(ids) + last + 1 :])
+        held = b"".join([fingerprints[: (call["length"] + last + 1) * 8], *after])
         # A message that was deleted by hand is missing too, and can be of any kind.
-        if all(-place <= call["length"] and request.entries[end + place].is_plain for place in missing):
-            rows = {end + place: reserved_row(request, end + place, one) for place, one in missing.items()}
-            Backlog(db, request, call["chat_id"], call["id"], call["started_at"], rows, [*rows]).store()
-            self._threads.forget()  # it may hold that call with stand-ins
+        are_plain = all(entries[end + at].is_plain for at, _ in missing)
+        return are_plain and xxh3_64_digest(held) == call["messages_digest"]
+
+
+def _fingerprint(db: Connection, row_id: int, profile: ClientProfile) -> bytes:
+    api, json = messages.wire_of(db, row_id)
+    if not api:
+        return b""
+    message = FORMATS[api].parse(json)
+    return read_entry(message, own_part(message, profile), json, 0, profile).fingerprint

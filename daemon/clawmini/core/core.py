@@ -3,6 +3,8 @@
 Both run inside a transaction of the caller's, who sends the call in between.
 """
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_digest
@@ -25,6 +27,7 @@ from clawmini.history.threads import Threads
 from clawmini.stamps.moment import Moment
 from clawmini.stamps.style import OFF
 
+_STEP = 100  # messages, whose versions take a millisecond or two to make
 _SETUP = {
     "provider": "the model changed",
     "model": "the model changed",
@@ -60,6 +63,23 @@ class Core:
         """Drops what is cached of the database, after a transaction was taken back."""
         self.threads.forget()
 
+    def look_ahead(self, request: Request, arrival: Arrival) -> Iterator[bool]:
+        """Makes the versions of a long request of our own, which `prepare` would make without a pause.
+
+        Every message needs one after an import or a change of format. This only reads, and yields True
+        wherever it can be paused.
+        """
+        if not request.chat_id or len(request.rows) - len(request.seen.spans) <= _STEP:
+            return
+        place = placing.place_own(self._db, self.threads, request, request.chat_id)
+        storer = Storer(self._db, request, arrival, place, call_id=0)
+        for index, row in enumerate(place.found.rows):
+            if row and row.digest != request.entries[index].digest:
+                patch = self.threads.patch(row.id, request.json(index))
+                request.versions[row.id] = storer.changed(index, row), patch
+                if len(request.versions) % _STEP == 0:
+                    yield True
+
     def prepare(self, request: Request, provider: str, arrival: Arrival) -> Call:
         """Stores what is new in a request, stamps it, and records the call before it leaves."""
         db, now = self._db, arrival.moment.at
@@ -80,8 +100,12 @@ class Core:
         rows = storer.fill()
         body, undated = stamping.splice(request, rows, arrival.style, dated=bool(held and held["undated"]))
 
+        def patch_at(index: int) -> bytes:
+            made = request.versions.get(rows[index].id)
+            return made[1] if made else self.threads.patch(rows[index].id, request.json(index))
+
         base = place.found.call_id if place.found.chat_id == place.chat_id else None
-        base, layout, versions = self.threads.encode(call_id, rows, base, request.json)
+        base, layout, versions = self.threads.encode(call_id, rows, base, patch_at)
         last = last_said(rows, len(rows)) or place.parent
         start = calls.Start(
             id=call_id,

@@ -38,7 +38,7 @@ def place(
 ) -> Place:
     """Places a request. `identity` tells a retry from a new request, and `links` are those of its entries."""
     if request.chat_id:
-        return _place_own(db, threads, request, request.chat_id)
+        return place_own(db, threads, request, request.chat_id)
     count, session, now = len(request.entries), request.session, moment.instant
     recently = iso(now - RETRY_WINDOW)
     session_chat = chats.with_session(db, session) if session else None
@@ -101,19 +101,21 @@ def _continues_a_reply(db: Connection, request: Request, text: str) -> bool:
     )
 
 
-def _place_own(db: Connection, threads: Threads, request: Request, chat_id: int) -> Place:
+def place_own(db: Connection, threads: Threads, request: Request, chat_id: int) -> Place:
     """Places a request of our own. Its rows are known, and keep the versions that the last call held."""
     previous, start = calls.last_in(db, chat_id), request.prompt_length
     rows: list[Row | None] = [None] * start
+    sent = {row_id: row for row_id, (row, _) in request.versions.items()}
     if previous is None:
-        return Place(chat_id, Alignment([*rows, *request.rows], chat_id), len(request.entries))
+        rows += [sent.get(row.id, row) for row in request.rows]
+        return Place(chat_id, Alignment(rows, chat_id), len(rows))
     thread = threads.of(previous["id"])
     head = len(thread.rows) - previous["length"]
     same = min(
         shared_start([row.id for row in request.rows], thread.ids[head:]),
         shared_start(request.columns.digests[start - len(request.wrappers) :], thread.digests[head:]),
     )
-    sent = {row.id: row for row in thread.rows[head + same :]}
+    sent = {row.id: row for row in thread.rows[head + same :]} | sent
     rows += thread.rows[head : head + same]
     rows += [sent.get(row.id, row) for row in request.rows[same:]]
     return Place(chat_id, Alignment(rows, chat_id, previous["id"], range(start, start + same)), len(rows))

@@ -30,8 +30,7 @@ def replay(db: Connection, call_id: int) -> Replay:
     call = calls.with_id(db, call_id)
     if call is None:
         raise ClawminiError("there is no such call", 404)
-    listed, undated = threads.as_sent(db, call_id, call["api"]), bool(call["undated"])
-    held = [(row, api, json) for row, api, json in listed if json or not row.is_background]
+    (held, missing), undated = threads.as_sent(db, call_id, call["api"]), bool(call["undated"])
     rows, wires = [row for row, _, _ in held], [FORMATS[api or call["api"]] for _, api, _ in held]
     entries = []
     for wire, (row, _, json) in zip(wires, held, strict=True):
@@ -47,4 +46,4 @@ def replay(db: Connection, call_id: int) -> Replay:
         json = spans.edited(json, stamping.edits_of(wire, json, entry, row, style, undated=undated))
         words = [stamping.words_of(stamp, style, undated) for stamp in row.stamps if style != OFF]
         sent.append(Sent(row.kind, json, wire.parse(json), [text for pair in words for text in pair if text]))
-    return Replay(sent, bool(call["is_exact"]), len(listed) - len(held))
+    return Replay(sent, bool(call["is_exact"]), missing)

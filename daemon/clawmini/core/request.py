@@ -53,6 +53,7 @@ class Request(Struct):
     # One of our own comes with its chat, and a row for each message after the system prompt.
     chat_id: int | None = None
     rows: Sequence[Row] = ()
+    versions: dict[int, tuple[Row, bytes]] = {}  # by id: a row as it is sent and its patch, if made ahead
 
     def json(self, index: int) -> bytes:
         """Returns a message's JSON as it is stored."""

@@ -51,7 +51,7 @@ class Storer(Struct):
         for index in todo:
             entry = entries[index]
             if row := rows[index] or (entry.summarises and messages.with_key(self.db, entry.key)):
-                rows[index] = row if row.digest == entry.digest else self._changed(index, row)
+                rows[index] = row if row.digest == entry.digest else self.changed(index, row)
                 continue
             is_hearsay = index < self.place.first_new and (alignment.in_doubt or entry.mark == "ambiguous")
             if entry.role == "system" or self.request.is_side or is_hearsay or index < summarised:
@@ -67,7 +67,7 @@ class Storer(Struct):
 
     # Known messages
 
-    def _changed(self, index: int, row: Row) -> Row:
+    def changed(self, index: int, row: Row) -> Row:
         """Returns a row as the client sends it now. Its stamps stay on their text, or follow the person's."""
         entry = self.request.entries[index]
         fits = {

@@ -83,14 +83,14 @@ def load(db: Connection, call_id: int) -> list[int]:
     return ids
 
 
-def missing(db: Connection, layout: str) -> dict[int, int]:
-    """Returns the ids in a layout that no message has, by their places from its end: -1 is the last."""
-    runs, found = list(runs_of(layout)), dict[int, int]()
+def missing(db: Connection, layout: str) -> list[tuple[int, int]]:
+    """Returns the ids in a layout that no message has, after their places from its end: -1 is the last."""
+    runs, found = list(runs_of(layout)), []
     place, query = -sum(len(run) for _, run in runs), "SELECT id FROM messages WHERE id >= ? AND id < ?"
     for in_base, run in runs:
         if not in_base:
             stored = {row_id for (row_id,) in db.execute(query, (run.start, run.stop))}
-            found |= {at: row_id for at, row_id in enumerate(run, place) if row_id not in stored}
+            found += [(at, row_id) for at, row_id in enumerate(run, place) if row_id not in stored]
         place += len(run)
     return found
 

@@ -92,7 +92,7 @@ class Threads:
             thread.replies[reply.id] = reply
 
     def encode(
-        self, call_id: int, rows: list[Row], base_id: int | None, json_at: Callable[[int], bytes]
+        self, call_id: int, rows: list[Row], base_id: int | None, patch_at: Callable[[int], bytes]
     ) -> tuple[int | None, str, bytes]:
         """Returns a new call's base, layout and versions. A chain of bases gets no longer than its thread."""
         base = self.of(base_id) if base_id else None
@@ -110,12 +110,14 @@ class Threads:
         for at, row in enumerate(rows[same:], same):
             before = inherited[at] if inherited else None
             if row != before if before else row.revised:
-                patch = _diff(messages.wire_of(self._db, row.id)[1], json_at(at))
                 versions.append(
-                    Version(at, row.revised, row.key, row.digest, row.stamps, row.date_line, patch)
+                    Version(at, row.revised, row.key, row.digest, row.stamps, row.date_line, patch_at(at))
                 )
         self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
         return base.call_id, layout, msgspec.msgpack.encode(versions)
+
+    def patch(self, row_id: int, sent: bytes) -> bytes:
+        return _diff(messages.wire_of(self._db, row_id)[1], sent)
 
     def _keep(self, thread: Thread, call_id: int) -> None:
         self._recent[call_id] = thread
@@ -124,22 +126,24 @@ class Threads:
             self._weight -= len(self._recent.popitem(last=False)[1].rows) + 100
 
 
-def as_sent(db: Connection, call_id: int, api: str) -> list[tuple[Row, str | None, bytes]]:
+def as_sent(db: Connection, call_id: int, api: str) -> tuple[list[tuple[Row, str | None, bytes]], int]:
     """Returns each message of a call with its format and its JSON, as they were before any stamp.
 
-    One that is not stored is background with no JSON.
+    It also counts the messages that it leaves out because they are not stored.
     """
     held, _ = _load(db, call_id)
-    sent = []
+    sent, missing = [], 0
     for row, (row_id, version) in zip(messages.rows(db, [row_id for row_id, _ in held]), held, strict=True):
         stored_api, json = messages.wire_of(db, row_id)
-        if version and version.patch and (json or not row.is_background):
+        if not (json or messages.exists(db, row_id)):
+            missing += 1
+        elif version and version.patch and (json or not row.is_background):
             stored_api, json = api, patched(json, version.patch)
         elif not (json or row.key) and (text := messages.text_of(db, row_id)):  # imported as text alone
             json = dumps({"role": row.role, "content": text["content"]})
         if json:  # what was typed beside a tool's result is imported within that
             sent.append((_revised(row, version) if version else row, stored_api, json))
-    return sent
+    return sent, missing
 
 
 def repatch(db: Connection, call_id: int, position: int, old: bytes, new: bytes) -> None:
