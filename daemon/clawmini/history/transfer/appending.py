@@ -19,8 +19,8 @@ from clawmini.history import chats, importing, search
 from clawmini.history.database import UNSEEN, Connection, connect, log_path, transaction
 from clawmini.stamps.moment import Moment
 
-BATCH_ROWS = 1000
-BATCH_BYTES = 2**20
+BATCH_ROWS = 2000
+BATCH_BYTES = 2**21
 _FEWEST_IDS = 4 * BATCH_ROWS  # more than any batch needs
 _MOST_ROWS_AT_ONCE = 512  # SQLite takes 32,766 values in a statement
 _PRAGMAS = (
