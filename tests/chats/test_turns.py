@@ -131,6 +131,20 @@ def test_an_unanswered_message_does_not_stop_a_model_that_wants_turns_to_alterna
     assert (world.send("two"), world.provider.last.texts) == ("reply 3", [stamped("09:07", "two")])
 
 
+def test_a_chat_that_is_renamed_during_a_turn_still_answers_in_order(world):
+    slow = world.provider.will(Pause(say("slow")))
+    first = world.open("-/send", {"text": "one"})
+    assert slow.reached.wait(10)
+    world.cli("chats", "rename", "default", "trip")
+    second = world.open("-/send", {"text": "two", "chat": "trip"})
+    until(lambda: world.sql("SELECT * FROM reminders") or len(world.said()) == 2)
+    slow.resume.set()
+    for connection in (first, second):
+        connection.getresponse().read()
+        connection.close()
+    assert world.column("SELECT content FROM history ORDER BY id") == ["one", "slow", "two", "reply 2"]
+
+
 def test_a_message_that_is_given_up_while_it_waits_is_still_stored(world):
     slow = world.provider.will(Pause(say("slow")))
     first = world.open("-/send", {"text": "one"})

@@ -86,9 +86,12 @@ def test_an_unrelated_request_does_not_wait_for_it(world, provider, held_up):
     finish(*held_up)
 
 
-def test_what_the_model_saw_says_how_much_is_not_stored_yet(world, held_up):
-    assert json.loads(world.http("-/seen?call=1").body)["missing"] == 299
+def test_what_the_model_saw_says_how_much_is_not_stored_yet(world, new_world, held_up):
+    other = new_world().start()
+    other.cli("import", "-", input=world.cli("export").stdout)
+    seen = [json.loads(place.http("-/seen?call=1").body) for place in (world, other)]
     finish(*held_up)
+    assert [(len(one["messages"]), one["missing"]) for one in seen] == [(2, 299)] * 2
     assert json.loads(world.http("-/seen?call=1").body)["missing"] == 0
 
 

@@ -84,7 +84,7 @@ class ChatService:
     def __init__(self, workspace: Workspace, settings: LiveSettings, backend: Backend) -> None:
         self.after_turn: Callable[[], object] = lambda: None
         self._workspace, self._settings, self._backend = workspace, settings, backend
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str | int, asyncio.Lock] = WeakValueDictionary()  # by name and id
         self._turns: dict[Submission, asyncio.Task[Outcome | None]] = {}
         self._failures: dict[str, dict[int, str]] = {}
         self._drafts: dict[int, Draft] = {}  # of the chats that were last used, the latest last
@@ -142,7 +142,9 @@ class ChatService:
         self.after_turn()
 
     async def _take_turn(self, submission: Submission, at: datetime, zone: Zone) -> Outcome | None:
-        store, lock = self._backend.store, self._locks.setdefault(submission.chat, asyncio.Lock())
+        store = self._backend.store
+        chat_id = store.read(lambda db: chats.find(db, submission.chat))  # a turn outlasts a change of name
+        lock = self._locks.get(chat_id or 0) or self._locks.setdefault(submission.chat, asyncio.Lock())
         parking = None
         if lock.locked() and submission.kind == "message" and not submission.at:
             # Waiting for this first would let a later message take its place in the queue.
@@ -153,7 +155,7 @@ class ChatService:
             stored = await store.write(lambda db: self._store(db, submission, at, zone))
             if stored is None or submission.given_up:
                 return None
-            submission.stored = True
+            self._locks[stored[0]], submission.stored = lock, True
             submission.kept.set()
             self._failures.pop(submission.chat, None)
             try:

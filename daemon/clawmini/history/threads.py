@@ -135,12 +135,13 @@ def as_sent(db: Connection, call_id: int, api: str) -> tuple[list[tuple[Row, str
     sent, missing = [], 0
     for row, (row_id, version) in zip(messages.rows(db, [row_id for row_id, _ in held]), held, strict=True):
         stored_api, json = messages.wire_of(db, row_id)
-        if not (json or messages.exists(db, row_id)):
+        text = "" if json else (messages.text_of(db, row_id) or {"content": ""})["content"]
+        if row.is_background and not (json or text):  # a stand-in
             missing += 1
-        elif version and version.patch and (json or not row.is_background):
+        elif version and version.patch:
             stored_api, json = api, patched(json, version.patch)
-        elif not (json or row.key) and (text := messages.text_of(db, row_id)):  # imported as text alone
-            json = dumps({"role": row.role, "content": text["content"]})
+        elif not (json or row.key):  # imported as text alone
+            json = dumps({"role": row.role, "content": text})
         if json:  # what was typed beside a tool's result is imported within that
             sent.append((_revised(row, version) if version else row, stored_api, json))
     return sent, missing
