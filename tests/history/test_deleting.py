@@ -9,11 +9,13 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
+import time_machine
 
 from clawmini.history import clearing, database, deleting, schema, threads
 from tests.history.test_owning import forked
@@ -23,6 +25,7 @@ from tests.support.replies import say
 from tests.support.world import until
 
 SECRET = "xylophonist"
+SMALLEST = clearing._SHORT._replace(seconds=-1, rest=0)
 
 
 def is_on_disk(world):
@@ -36,7 +39,8 @@ def delete(world, name):
 def delete_in_steps(world, monkeypatch, chat_ids, between, idle_since=None):
     """Deletes in the smallest steps, and calls `between` after each."""
     clear = clearing.clear
-    monkeypatch.setattr(clearing, "_STEP_SECONDS", -1)
+    for stride in ("_SHORT", "_LONG"):
+        monkeypatch.setattr(clearing, stride, SMALLEST)
     monkeypatch.setattr(clearing, "clear", lambda db, path, *_: clear(db, path, lambda _: between()))
     with schema.opened(world.workspace.database, write=True) as db:
         return deleting.delete_chats(db, world.workspace.database, chat_ids, idle_since)
@@ -50,7 +54,8 @@ def cut_short(world, chat_id, steps, ending="os._exit(9)"):
         numbers, clear = itertools.count(1), clearing.clear
         def pause(_):
             if next(numbers) == {steps}: {ending}
-        clearing._STEP_SECONDS, clearing.clear = -1, lambda db, path: clear(db, path, pause)
+        clearing._SHORT = clearing._LONG = clearing.{SMALLEST!r}
+        clearing.clear = lambda db, path: clear(db, path, pause)
         with schema.opened(sys.argv[1], write=True) as db:
             deleting.delete_chats(db, sys.argv[1], [{chat_id}], None)
     """
@@ -162,6 +167,30 @@ def test_a_chat_is_gone_from_the_first_step_on_and_requests_are_served_between_s
     assert delete_in_steps(world, monkeypatch, [1], between) == (1, 602, False)
     assert max(before - after for before, after in zip([602, *stored], [*stored, 0], strict=True)) < 100
     assert not is_on_disk(world)
+
+
+@pytest.mark.parametrize("is_serving", [True, False])
+def test_a_deletion_takes_short_steps_only_while_the_daemon_is_serving(world, monkeypatch, is_serving):
+    client, left, clear = Client(world), [], clearing.clear
+    client.history = [role(f"{SECRET} {number}") for number in range(300) for role in (user, assistant)]
+    client.say(SECRET)
+    world.send("the last request")
+    world.stop()
+    world.sql("INSERT INTO marks SELECT id, 'quiet' FROM messages")
+    for stride in ("_SHORT", "_LONG"):
+        monkeypatch.setattr(clearing, stride, getattr(clearing, stride)._replace(seconds=-1))
+
+    def pause(db):
+        left.append(deleting.count_messages(db, [1]))
+
+    monkeypatch.setattr(clearing, "clear", lambda db, path: clear(db, path, pause))
+    with (
+        time_machine.travel(world.now + timedelta(seconds=0.5 if is_serving else 2), tick=False),
+        schema.opened(world.workspace.database, write=True) as db,
+    ):
+        deleting.delete_chats(db, world.workspace.database, [1], None)
+    assert left[0] > 500 if is_serving else left[0] == 0
+    assert (is_on_disk(world), world.sql("PRAGMA foreign_key_check")) == (False, [])
 
 
 def test_no_word_stays_in_the_index_though_messages_are_indexed_during_its_purge(world, monkeypatch):
@@ -380,7 +409,8 @@ def test_deleting_among_random_forks_changes_no_other_call_and_leaves_only_what_
         with schema.opened(world.workspace.database) as db:
             calls = db.execute("SELECT id, api FROM calls").fetchall()
             return {
-                call[0]: [(row.stamps, body) for row, _, body in threads.as_sent(db, *call)] for call in calls
+                call[0]: [(row.stamps, body) for row, _, body in threads.as_sent(db, *call)[0]]
+                for call in calls
             }
 
     before, chat_ids = sent(), world.column("SELECT id FROM chats")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from clawmini.formats import FORMATS
 from clawmini.history import layouts, messages, search, threads
-from clawmini.history.database import BACKGROUND, Connection, Record, storable
+from clawmini.history.database import BACKGROUND, Connection, Record, next_id, storable
 from clawmini.history.threads import Version
 
 
@@ -37,11 +37,12 @@ class Loans:
 
     def _read_new_calls(self) -> None:
         query = """
-            SELECT id, chat_id, api, base_id, layout, versions FROM visible_calls WHERE id > ? ORDER BY id
+            SELECT id, chat_id, api, base_id, layout, versions FROM visible_calls
+            WHERE id > ? AND id <= ? ORDER BY id
         """
-        known = len(self._loans)
-        for call in self._db.execute(query, (self._through,)):
-            self._through = call["id"]
+        known, after = len(self._loans), self._through
+        self._through = next_id(self._db, "calls") - 1  # past the hidden ones too, which can be millions
+        for call in self._db.execute(query, (after, self._through)):
             self._read(call)
         if len(self._loans) > known:
             self._loans = dict(sorted(self._loans.items()))
@@ -110,6 +111,7 @@ def _hand_over(db: Connection, message_id: int, loan: _Loan) -> None:
     if is_rewritten := bool(loan.versions and message["wire"] and not loan.whole_in):
         message |= _as_first_held(db, message, loan.versions)
         search.forget(db, f"id = {message_id:d}")
+    db.execute("DELETE FROM marks WHERE message_id = ?", (message_id,))
     db.execute("DELETE FROM messages WHERE id = ?", (message_id,))
     db.execute(f"INSERT INTO messages VALUES ({', '.join('?' * len(message))})", list(message.values()))
     if is_rewritten and message_id <= search.indexed_through(db):

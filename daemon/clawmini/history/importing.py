@@ -4,25 +4,21 @@ One long transaction would hold the write lock for minutes. So an import takes a
 `importing` table hides from every reader, fills it in short transactions, and shows it in a last one.
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import timedelta
 from itertools import repeat
 from typing import TypeVar
 
 from xxhash import xxh3_128_digest
 
 from clawmini.history import chats, clearing, search
-from clawmini.history.database import Connection, give_way, next_id, transaction
+from clawmini.history.database import Connection, next_id, transaction
+from clawmini.history.pace import Pace
 from clawmini.locks import locked
-from clawmini.times import iso, system_clock
 
 T = TypeVar("T")
 
 _LONG_STEP_BYTES = 2**21
-_LONG_STEP_SECONDS = 0.05  # between two pauses, in which a first request gets its turn
-_BUSY_FOR = timedelta(seconds=3)  # after a request, in which more are expected
 
 
 def _lock_file(path: str) -> str:
@@ -90,18 +86,12 @@ def deleted_at(db: Connection, session: str) -> str | None:
     return found[0] if found else None
 
 
-class Steps:
-    """Splits a long job into transactions: short ones while the daemon is serving, else long ones."""
+class Steps(Pace):
+    """Splits an import into transactions."""
 
     def __init__(self, db: Connection) -> None:
-        self.db = db
-        self._next_pause = 0.0
+        super().__init__(db)
         db.execute("PRAGMA wal_autocheckpoint = 10000")  # pages; a daemon that is serving does it sooner
-
-    def is_serving(self) -> bool:
-        """Tells whether the daemon has just had a request. Commits would not tell: an idle one makes some."""
-        now, query = system_clock(), "SELECT 1 FROM chats WHERE active_at BETWEEN ? AND ?"
-        return bool(self.db.execute(query, (iso(now - _BUSY_FOR), iso(now + _BUSY_FOR))).fetchone())
 
     def run(
         self,
@@ -116,15 +106,15 @@ class Steps:
             with transaction(self.db):
                 work(items[:count])
             items = items[count:]
-            self._pause()
+            self.pause()
             while search.merge_some(self.db, self._step_bytes()):
-                self._pause()
+                self.pause()
 
     def take_ids(self, messages: int, new_calls: int) -> tuple[range, range]:
         """Takes and hides ids. The import indexes its own messages, so the index's mark moves past them."""
         db = self.db
         while search.index_some(db):
-            self._pause()
+            self.pause()
         with transaction(db):
             search.index_next(db)
             taken = []
@@ -139,11 +129,6 @@ class Steps:
                 [n for ids in taken for n in (ids.start, ids.stop - 1)],
             )
         return taken[0], taken[1]
-
-    def _pause(self) -> None:
-        if self.is_serving() or time.monotonic() > self._next_pause:
-            give_way(self.db)
-            self._next_pause = time.monotonic() + _LONG_STEP_SECONDS
 
     def _step_bytes(self) -> int:
         return search.STEP_BYTES if self.is_serving() else _LONG_STEP_BYTES
