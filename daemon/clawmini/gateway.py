@@ -27,7 +27,7 @@ from clawmini.upstream.exchange import ResponseSink, exchange, pass_through
 
 log = logging.getLogger(__name__)
 
-_HEAD_START_SECONDS = 0.002  # for sending a request, before its backlog is stored
+_HEAD_START_SECONDS = 0.004  # for sending a request, before its backlog is stored
 _STEP_SECONDS = 0.001
 
 
@@ -49,6 +49,20 @@ class Gateway:
         sink: ResponseSink,
     ) -> None:
         """Relays one request. `headers` are the client's own, and `only` can name the one client to stamp."""
+        self._store.requests += 1
+        try:
+            await self._relay(outgoing, headers, only, settings, sink)
+        finally:
+            self._store.requests -= 1
+
+    async def _relay(
+        self,
+        outgoing: Outgoing,
+        headers: Mapping[str, str],
+        only: str,
+        settings: Settings,
+        sink: ResponseSink,
+    ) -> None:
         call, zone = None, zone_for(settings.timezone)
         if endpoint := endpoint_of(outgoing.method, outgoing.path):
             try:
@@ -73,9 +87,10 @@ class Gateway:
     async def _store_in_steps(self, backlog: Backlog) -> None:
         await asyncio.sleep(_HEAD_START_SECONDS)
         with suppress(ClawminiError, TimeoutError):  # `record` tries again, and says why it cannot
-            while await asyncio.wait_for(
-                self._store.write(lambda _: backlog.store(_STEP_SECONDS)), KEEP_SECONDS
-            ):
+            while True:
+                async with asyncio.timeout(KEEP_SECONDS):
+                    if not await self._store.write(lambda _: backlog.store(_STEP_SECONDS)):
+                        return
                 await pause()
 
     async def _prepare(

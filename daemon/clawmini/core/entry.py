@@ -57,6 +57,8 @@ class Entry(Struct, gc=False):
 
 def read_entry(whole: Message, own: Message, json: bytes, json_digest: int, profile: ClientProfile) -> Entry:
     """Sums a message up. `own` is `whole` without what the client added to it."""
+    if own is whole and own.is_one_text and own.role != "system" and not own.id:
+        return _read_text(own, json_digest, profile)
     entry = Entry(own.role, json_digest, b"", b"", size=len(own.text))
     parts = whole.parts
     if own is not whole or own.role == "system":
@@ -82,12 +84,26 @@ def read_entry(whole: Message, own: Message, json: bytes, json_digest: int, prof
     return entry
 
 
+def _read_text(message: Message, json_digest: int, profile: ClientProfile) -> Entry:
+    """Does the same for a question or reply that is one text, as most are, in half the time."""
+    role, text, (key, link) = message.role, message.text, key_and_link(message)
+    entry = Entry(role, json_digest, digest("whole", role, text), key, link, None, len(text))
+    if role == "user":
+        if part := message.last_text:
+            entry.typed = (block := part.digest,)
+            entry.blocks = ((block, part.path),)
+        if profile.side or profile.synthetic or profile.ambiguous:
+            entry.mark = _mark_of(message, profile)
+    return entry
+
+
 def key_and_link(message: Message) -> tuple[bytes, bytes]:
     """Digests what survives a client. Clients strip replies, drop reasoning and write arguments anew."""
     text = message.text.strip()
     if message.role == "assistant":
         text = text.partition("</think>")[2].strip() if text.startswith("<think>") else text
-        ids = [part.id + part.name for part in (*message.calls, *message.summaries)]
+        named = (*message.calls, *message.summaries)
+        ids = [part.id + part.name for part in named] if named else ()
         key = digest("assistant", without_default_stamp(text), *ids)
         signatures = message.thinking and message.signatures
         return key, xxh3_64_digest(key + digest(*signatures)) if signatures else key

@@ -7,6 +7,7 @@ on from messages that occur equally often on both sides.
 import re
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import lru_cache
 
 from clawmini.core.entry import Entry
 from clawmini.core.request import Request
@@ -165,8 +166,13 @@ def is_wrapped(first: str, second: str) -> bool:
 
 def _words(*texts: str) -> tuple[list[str], list[str]]:
     """Returns the words of the shorter of two texts, and those of the longer."""
-    short, long = sorted((_WORD.findall(text[:_MOST_CHARACTERS].lower()) for text in texts), key=len)
+    short, long = sorted((_words_in(text[:_MOST_CHARACTERS]) for text in texts), key=len)
     return short[:_MOST_WORDS], long
+
+
+@lru_cache(maxsize=2)  # one text is compared with many
+def _words_in(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
 
 
 def _looks(entries: list[Entry], stored: list[Row]) -> tuple[list[Hashable], list[Hashable]]:

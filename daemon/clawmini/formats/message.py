@@ -40,12 +40,13 @@ class Message:
     results: Sequence[Part] = ()
     thinking: Sequence[Part] = ()
     summaries: Sequence[Part] = ()
+    is_one_text = False
 
     def __init__(self, role: str, parts: list[Part], id: str = "") -> None:
         self.role = role  # user, assistant, system or tool
         self.parts, self.id = parts, id
         if len(parts) == 1 and parts[0].kind == "text" and role != "tool":  # as nearly all are
-            self.texts, self.text = parts, parts[0].text
+            self.texts, self.text, self.is_one_text = parts, parts[0].text, True
             return
         kinds: dict[str, list[Part]] = {}
         for part in parts:
@@ -108,7 +109,7 @@ class Tool(NamedTuple):
 
 
 def digest(*pieces: str) -> bytes:
-    return xxh3_64_digest("\0".join(pieces).encode(errors="surrogatepass"))
+    return xxh3_64_digest("\0".join(pieces).encode("utf-8", "surrogatepass"))
 
 
 # Clients and providers put null, or worse, where a value belongs. These give an empty one in its place.
@@ -131,7 +132,7 @@ def as_count(value: object) -> int | None:
 
 
 def role_of(item: Json) -> str:
-    return _ROLES.get(as_str(item.get("role")), "system")
+    return _ROLES.get(role, "system") if isinstance(role := item.get("role"), str) else "system"
 
 
 def read_block(block: Json, path: Path) -> Part:
@@ -145,7 +146,7 @@ def read_block(block: Json, path: Path) -> Part:
 def read_content(content: object) -> list[Part]:
     """Reads content that is a string or a list of blocks."""
     if isinstance(content, str):
-        return [Part("text", content, path=("content",))]
+        return [Part("text", content, "", "", ("content",))]
     return [read_block(block, ("content", index)) for index, block in enumerate(as_dicts(content))]
 
 

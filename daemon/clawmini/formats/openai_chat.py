@@ -40,6 +40,8 @@ class ChatCompletions(WritableFormat):
         if role == "tool":
             return Message(role, [read_result(item.get("tool_call_id"), content, ("content",))])
         parts = read_content(content or item.get("refusal") or content)
+        if isinstance(content, str) and len(item) == 2 and "role" in item:  # as most are
+            return Message(role, parts)
         # Mistral's thinking is a block of the content, and goes back in its place.
         for index, block in enumerate(as_dicts(content)):
             if isinstance(block.get("thinking"), list):

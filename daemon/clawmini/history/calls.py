@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from clawmini.formats.reply import Response
 from clawmini.history.database import Connection, Record, new_uid, storable
 
-MOST_CANDIDATES = 32
+MOST_CANDIDATES = 16
 _RECENT_CALLS = 200
 
 Setup = tuple[str, str, bytes]  # a call's format, model and the digest of its system prompt

@@ -62,6 +62,7 @@ class Store:
             for pragma in _PRAGMAS:
                 self.db.execute(f"PRAGMA {pragma}")
         self.on_rollback: Callable[[], object] = lambda: None  # for those who cache what they wrote
+        self.requests = 0  # that the gateway has under way
         self._inode = os.stat(path).st_ino
         self._writes: list[_Write] = []
         self._committed = asyncio.Event()
@@ -113,9 +114,11 @@ class Store:
         self, work: Callable[[Connection], Any], *, dry_run: bool = False, is_kept: bool = False
     ) -> _Write:
         loop = asyncio.get_running_loop()
-        if not self._writes:
-            loop.call_soon(self._commit_waiting)
         self._writes.append(write := _Write(work, dry_run, time.monotonic(), loop.create_future(), is_kept))
+        if len(self._writes) == 1 and self.requests == 1:  # there is nobody to share the commit with
+            self._commit_waiting()
+        elif len(self._writes) == 1:
+            loop.call_soon(self._commit_waiting)
         return write
 
     async def _result(self, write: _Write) -> Any:

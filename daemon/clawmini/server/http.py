@@ -1,6 +1,8 @@
 """Reads requests and writes responses over HTTP."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -29,8 +31,8 @@ async def read_body(request: web.BaseRequest) -> bytes:
         request.writer.output_size = 0
     chunks, size = [], 0
     try:
-        while chunk := await request.content.readany():
-            chunks.append(chunk)
+        while not request.content.at_eof():
+            chunks.append(chunk := await request.content.readany())
             if (size := size + len(chunk)) > limits.BODY_BYTES:
                 raise limits.too_large("the request")
     except (web.RequestPayloadError, HttpProcessingError):
@@ -38,15 +40,26 @@ async def read_body(request: web.BaseRequest) -> bytes:
     return b"".join(chunks)
 
 
+def send_headers(request: web.BaseRequest) -> None:
+    """Sends a response's headers, if they are still waiting for its first chunk."""
+    with suppress(ConnectionError):
+        request.writer.send_headers()
+
+
 def json_response(value: object, status: int = 200) -> web.Response:
     return web.Response(body=dumps(value), status=status, content_type="application/json")
+
+
+class _Stream(web.StreamResponse):
+    _send_headers_immediately = False  # so that they can share a packet with the first chunk
 
 
 class ClientSink:
     """Hands a provider's response to a client."""
 
+    response: web.StreamResponse
+
     def __init__(self, request: web.BaseRequest) -> None:
-        self.response = web.StreamResponse()
         self._request = request
 
     async def whole(self, incoming: Incoming, body: bytes) -> None:
@@ -55,8 +68,9 @@ class ClientSink:
         )
 
     async def start(self, incoming: Incoming) -> None:
-        self.response = web.StreamResponse(status=incoming.status, headers=list(end_to_end(incoming.headers)))
+        self.response = _Stream(status=incoming.status, headers=list(end_to_end(incoming.headers)))
         await self.response.prepare(self._request)
+        asyncio.get_running_loop().call_soon(send_headers, self._request)  # if that chunk is not at hand
 
     async def write(self, chunk: bytes) -> None:
         await self.response.write(chunk)

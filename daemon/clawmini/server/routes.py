@@ -19,7 +19,7 @@ from aiohttp import web
 from clawmini.errors import ClawminiError
 from clawmini.formats import DEFAULT, endpoint_of
 from clawmini.gateway import Gateway
-from clawmini.server.http import ClientSink, end_to_end, json_response, read_body
+from clawmini.server.http import ClientSink, end_to_end, json_response, read_body, send_headers
 from clawmini.settings.live import LiveSettings
 from clawmini.settings.values import Provider, is_loopback
 from clawmini.upstream.client import Outgoing, proxy_for
@@ -130,6 +130,7 @@ def _fits(key: str, provider: Provider) -> bool:
 
 def _failed(request: web.BaseRequest, error: ClawminiError) -> web.Response:
     """Returns an error in the wire format that was called, so that its SDK shows the message."""
+    send_headers(request)
     if request.writer.output_size and request.transport:
         request.transport.close()  # the answer has begun, and must not look whole
     endpoint = endpoint_of(request.method, request.raw_path)
