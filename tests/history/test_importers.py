@@ -557,6 +557,24 @@ def test_a_bad_file_changes_nothing_and_does_not_stop_the_others(idle, tmp_path)
     assert idle.sql("SELECT 1 FROM search('lost')") == []
 
 
+def test_files_that_share_a_batch_see_each_other_and_outlast_a_bad_one(idle, tmp_path):
+    folder, log = tmp_path / "in", ClaudeCode()
+    exchange(log, "first").save(folder / "a.jsonl")
+    exchange(log, "second").save(folder / "b.jsonl")
+    trees = [ChatGPT(f"c{n}", title=title) for n, title in enumerate(["Tea 4", "Tea", "Tea", "Lost", "Lost"])]
+    for tree in trees:
+        tree.add("user", tree.conversation["title"])
+    write_json(folder / "c.json", [tree.conversation for tree in trees[:3]])
+    (folder / "d.json").write_text(json.dumps([tree.conversation for tree in trees[3:]])[:-9])
+    assert idle.cli("import", folder, status=1).stdout.startswith("Imported 7 message(s); 2 were there")
+    assert idle.column("SELECT content FROM history WHERE role = 'user' ORDER BY id") == [
+        "first", "second", "Tea 4", "Tea", "Tea",
+    ]  # fmt: skip
+    names = idle.column("SELECT name FROM chats ORDER BY id")
+    assert re.fullmatch(r"claude/first chatgpt/tea-4 chatgpt/tea chatgpt/tea-[5-9]", " ".join(names))
+    assert "3 file(s) had not changed" in idle.cli("import", folder, status=1).stdout
+
+
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_ends_an_import_quietly_and_the_next_one_is_whole(idle, tmp_path, presses):
     log = ClaudeCode()

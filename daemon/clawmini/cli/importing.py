@@ -1,5 +1,6 @@
 """The `import` command. Each file is imported whole or not at all, and a bad one does not stop the others."""
 
+import gc
 import os
 import re
 import signal
@@ -30,6 +31,7 @@ _NO_FORMAT = (
 )
 _MOST_LINES_NAMED = 5
 _SWITCH_SECONDS = 0.0001  # that the writer's thread waits for Python's lock after each statement
+_OBJECTS_PER_COLLECTION = 100_000  # an import makes millions, and hardly a cycle
 
 
 def import_history(arguments: Namespace) -> None:
@@ -46,6 +48,7 @@ def import_history(arguments: Namespace) -> None:
     rename = None if arguments.chat is None else check_chat_name(arguments.chat)
     invocation = Invocation(arguments).require_settings()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     with invocation.database(write=True) as db, Writer(invocation.workspace.database) as writer:

@@ -23,7 +23,6 @@ from clawmini.history.importers.records import Chat, Said, Transcript
 from clawmini.history.transfer.appending import (
     BATCH_BYTES,
     BATCH_ROWS,
-    Appender,
     NewCall,
     NewChat,
     NewMessage,
@@ -79,14 +78,14 @@ class TranscriptImport:
         self._restores, self._recent = restores, now.timestamp() - LIVE_SECONDS
         self.is_whole = True
         self._db, self._zone, self._now, self._is_live = db, zone, iso(now), is_live
-        self._writer, self._appender = writer, Appender(writer)
+        self._writer = writer
         self._sessions: dict[str, NewChat] = {}
 
     def run(self, transcripts: Iterable[Transcript], version: bytes | None = None) -> None:
         with self._writer.file():
             for transcript in transcripts:
                 self._import(transcript)
-            self._appender.show(version if self.is_whole else None)
+            self._writer.end_file(version if self.is_whole else None)
 
     def _import(self, transcript: Transcript) -> None:
         self._known, self._chats = Known(self._db), dict[Chat, NewChat]()
@@ -96,12 +95,12 @@ class TranscriptImport:
         self._models: dict[Chat, str] = {}
         self._breaks: dict[Chat, str] = {}  # why the next call does not extend the one before
         for batch in self._batches(transcript):
-            if not self._sessions:  # the file before, which may hold the same messages, must be whole
-                self._writer.wait()
             self._look_for_copies(batch)
+            if not self._known.is_empty:
+                self._writer.renew_ids()
             for piece in batch:
                 self._store(piece)
-            self._appender.flush_if_full()
+            self._writer.flush_if_full()
         self._finish()
 
     def _batches(self, transcript: Transcript) -> Iterator[list[_Piece]]:
@@ -134,15 +133,17 @@ class TranscriptImport:
         replies = [
             one for one in batch if one.message.role == "assistant" and one.said.chat.client in _PROFILES
         ]
-        self._known.load_related(
-            [one.row.evidence for one in replies if one.row.evidence],
-            [one.said.response_id for one in replies if len(one.said.response_id) >= _SHORTEST_RANDOM_ID],
-        )
+        evidence = [one.row.evidence for one in replies if one.row.evidence]
+        ids = [one.said.response_id for one in replies if len(one.said.response_id) >= _SHORTEST_RANDOM_ID]
+        if replies:
+            self._writer.wait_for(evidence + ids)
+            self._known.load_related(evidence, ids)
 
     def _open(self, chat: Chat) -> None:
         session = storable(chat.session)
+        self._writer.wait_for([session, storable(chat.forked_from)] if chat.forked_from else [session])
         if session in self._sessions:  # the file has it twice
-            self._appender.flush()
+            self._writer.flush()
         else:
             project, parent = storable(chat.project) or None, storable(chat.parent_session or "") or None
             found = chats.with_session(self._db, session)
@@ -206,7 +207,7 @@ class TranscriptImport:
             row.moment = stamp = row.moment.after(stamp)
         at = row.moment.at if row.moment else at or (iso(started) if started else None)
         row.stored_at = self._now if row.moment else at or self._now  # or it would be listed as today's
-        self._appender.add_message(chat, row)
+        self._writer.add_message(chat, row)
         return _Node(row.id, parent, at, stamp, row)
 
     def _add_call(self, piece: _Piece, last: _Node | None, reply: _Node | None) -> None:
@@ -240,7 +241,7 @@ class TranscriptImport:
             length=inherited + len(new),
             usage=said.usage or Usage(),
         )
-        self._appender.add_call(chat, call)
+        self._writer.add_call(chat, call)
         for node in (*new, reply):
             if node and node.unasked:
                 node.unasked.call_id, node.unasked = call.id, None

@@ -5,7 +5,16 @@ import re
 from functools import lru_cache
 
 from clawmini.errors import ClawminiError, suggest
-from clawmini.history.database import NOT_BACKGROUND, QUIET, Connection, Record, new_uid, transaction, tuples
+from clawmini.history.database import (
+    NOT_BACKGROUND,
+    QUIET,
+    Connection,
+    Record,
+    new_uid,
+    next_id,
+    transaction,
+    tuples,
+)
 from clawmini.names import check_chat_name
 
 SIDE_REQUESTS = "side-requests"  # a client's chat for those that belong to no stored conversation
@@ -40,6 +49,19 @@ def create(
     """Makes a chat. A name that is taken gets a number."""
     insert = "INSERT INTO chats (name, client, session, project, parent_session) VALUES (?, ?, ?, ?, ?)"
     return db.execute(insert, (free_name(db, name), client, session, project, parent_session)).lastrowid or 0
+
+
+def create_all(db: Connection, rows: list[tuple[str, str, str, str | None, str | None]]) -> list[int]:
+    """Does `create` for each row of its arguments, as a rule in one statement. Returns the ids."""
+    numbered = list(enumerate(rows, next_id(db, "chats")))
+    # Of a chat's two names the first free one is stored, and the other is ignored.
+    tries = [(n, name, *rest) for n, (stem, *rest) in numbered for name in (stem, f"{stem}-{n}")]
+    insert = "INSERT OR IGNORE INTO chats (id, name, client, session, project, parent_session) VALUES "
+    values = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(tries))
+    if db.execute(insert + values, [value for row in tries for value in row]).rowcount == len(rows):
+        return [n for n, _ in numbered]
+    db.execute("DELETE FROM chats WHERE id >= ?", (numbered[0][0],))
+    return [create(db, *row) for row in rows]
 
 
 def name_from(client: str, text: str, words: int = 6) -> str:

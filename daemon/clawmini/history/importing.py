@@ -138,6 +138,13 @@ def show(db: Connection) -> None:
     db.execute("DELETE FROM importing")
 
 
+def show_before(db: Connection, message_id: int, call_id: int) -> None:
+    """Shows the rows with lower ids than these."""
+    db.execute("DELETE FROM importing WHERE last_message < ? AND last_call < ?", (message_id, call_id))
+    update = "UPDATE importing SET first_message = max(first_message, ?), first_call = max(first_call, ?)"
+    db.execute(update, (message_id, call_id))
+
+
 def _undo(db: Connection) -> None:
     def remove_messages(ids: Sequence[int]) -> None:
         search.forget(db, f"id BETWEEN {ids[0]} AND {ids[-1]}")

@@ -38,6 +38,10 @@ class Known:
         self._answers: set[int] = set()  # the replies that have a call
         self._side_calls: Counter[tuple[int | None, int | None]] = Counter()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._chats
+
     def load(self, chat_id: int | None) -> None:
         if chat_id is None or chat_id in self._chats:
             return
