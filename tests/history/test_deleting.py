@@ -17,7 +17,7 @@ from textwrap import dedent
 import pytest
 import time_machine
 
-from clawmini.history import clearing, database, deleting, schema, threads
+from clawmini.history import clearing, database, deleting, importing, schema, threads
 from tests.history.test_owning import forked
 from tests.support.client import Client, assistant, stamped, text, user
 from tests.support.provider import Pause, refuse
@@ -267,6 +267,43 @@ def test_after_a_kill_at_any_step_an_export_is_whole_and_no_word_is_left(world, 
             assert not is_on_disk(copy)
     assert (len(exports), steps > 5) == (1, True)
     assert "Imported 5 " in new_world().cli("import", "-", input=exports.pop()).stdout
+
+
+def test_a_backup_or_a_second_try_first_ends_a_deletion_that_was_killed(idle, tmp_path):
+    for chat in ("first", "second"):
+        idle.cli("send", "--chat", chat, SECRET if chat == "first" else "other words")
+    idle.cli("down")
+    original = Path(idle.workspace.database).read_bytes()
+    assert cut_short(idle, 1, 1)
+    idle.cli("backup", tmp_path / "copy.db")
+    assert SECRET.encode() not in (tmp_path / "copy.db").read_bytes()
+    Path(idle.workspace.database).write_bytes(original)
+    assert cut_short(idle, 1, 1)
+    assert "no chat named" in idle.cli("chats", "delete", "first", "--yes", status=1).stderr
+    assert (is_on_disk(idle), idle.said()) == (False, ["other words"])
+
+
+def test_ctrl_c_says_that_the_text_is_not_erased_yet(idle):
+    idle.cli("send", SECRET)
+    idle.cli("down")
+    script = """
+        import signal
+        from clawmini import cli
+        from clawmini.history import clearing
+        clearing.Loans = lambda db: signal.default_int_handler(signal.SIGINT, None)
+        cli.main()
+    """
+    words = ["--workspace", idle.folder, "chats", "delete", "default", "--yes"]
+    done = subprocess.run([sys.executable, "-c", dedent(script), *words], capture_output=True, text=True)
+    assert (done.returncode, "not yet erased" in done.stderr, is_on_disk(idle)) == (130, True, True)
+
+
+def test_a_deletion_says_that_it_waits_for_an_import(idle):
+    idle.cli("send", SECRET)
+    with importing.if_free(idle.workspace.database):
+        deletion = idle.spawn("chats", "delete", "default", "--yes")
+        assert "Waiting for an import" in deletion.stderr.readline()
+    assert "Deleted 1 chat" in deletion.communicate()[1]
 
 
 def test_a_chat_can_be_imported_again_after_its_deletion_was_killed(idle):

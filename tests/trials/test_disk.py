@@ -1,8 +1,13 @@
 """A disk that is full or read-only, and a damaged database: a clear error, no damage, and recovery."""
 
+import gzip
+import json
+import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,7 +15,7 @@ import pytest
 from tests.support.client import Client
 from tests.support.provider import Pause
 from tests.support.replies import say
-from tests.support.world import need
+from tests.support.world import ROOT, need
 
 
 class SmallDisk:
@@ -44,10 +49,17 @@ class SmallDisk:
         world.command = lambda *words: [*self.enter, *outside(*words)]
 
     def run(self, script):
-        subprocess.run([*self.enter, "sh", "-c", script, "sh", self.data], capture_output=True, check=True)
+        return subprocess.check_output([*self.enter, "sh", "-c", script, "sh", self.data], text=True)
 
     def fill(self):
         self.run('cat /dev/zero > "$1/filler" || true')
+
+    def leave_free(self, kilobytes):
+        self.fill()
+        self.run(f'truncate -s -{kilobytes}K "$1/filler"')
+
+    def files(self, pattern):
+        return self.run(f'cd "$1" && echo {pattern}').split()
 
 
 @pytest.fixture
@@ -79,6 +91,35 @@ def test_on_a_full_disk_nothing_is_sent_or_acknowledged_and_space_is_all_that_it
         "after",
     ]
     assert idle.objects("sql", "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+
+
+def test_deleting_a_chat_frees_a_disk_that_is_nearly_full(idle, disk):
+    row = {"role": "user", "timestamp": "2020-01-01T10:00:00Z"}
+    lines = [json.dumps(row | {"id": f"m{n}", "content": os.urandom(90).hex(" ", 3)}) for n in range(1200)]
+    idle.cli("import", "-", "--chat", "big", input="\n".join(lines))
+    disk.leave_free(600)
+    assert "1200 message(s)" in idle.cli("chats", "delete", "big", "--yes").stderr
+    disk.run('head -c 1500000 /dev/zero > "$1/more"')
+    assert idle.objects("sql", "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+
+
+@pytest.mark.parametrize("left_by_a_kill", [None, "backup", "backup.123.tmp"])
+def test_an_upgrade_needs_room_for_one_copy_and_leaves_no_other(idle, disk, tmp_path, left_by_a_kill):
+    (old := tmp_path / "old.db").write_bytes(
+        gzip.decompress((ROOT / "tests/history/released/format-2.db.gz").read_bytes())
+    )
+    with closing(sqlite3.connect(old)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE ballast AS SELECT randomblob(1000000)")
+    disk.run(f'cp "{old}" "$1/history.db"')
+    disk.leave_free(500)
+    assert "the disk is full" in idle.fails("chats")
+    assert disk.files("history.db.v*") == ["history.db.v*"]
+    disk.run('rm "$1/filler"')
+    disk.leave_free(old.stat().st_size // 1000 + 300)
+    if left_by_a_kill:
+        disk.run(f'cp "{old}" "$1/history.db.v2.{left_by_a_kill}"')
+    assert idle.cli("chats").stderr == ""
+    assert disk.files("history.db.v*") == ["history.db.v2.backup"]
 
 
 def test_a_read_only_folder_is_a_clear_error(idle, disk):

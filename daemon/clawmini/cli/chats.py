@@ -58,14 +58,17 @@ def _rename(invocation: Invocation, arguments: Namespace) -> None:
 
 
 def _delete(invocation: Invocation, arguments: Namespace) -> None:
-    import glob
-
-    from clawmini.history import deleting
+    from clawmini.history import deleting, importing, schema
 
     if (arguments.name is None) == (arguments.before is None) or arguments.new is not None:
         raise ClawminiError("give either a chat's name or --before WHEN")
+    path, before = invocation.workspace.database, invocation.parse_past(arguments.before)
     with invocation.database(write=True) as db:
-        before = invocation.parse_past(arguments.before)
+        with importing.if_free(path) as is_free:
+            must_wait = not is_free or stored.uncleared(db)
+        if must_wait:  # before the chats are chosen, since an import can add subagents
+            note("Waiting for an import or an earlier deletion to end")
+            importing.end_deletion(db, path)
         if before:
             ids = stored.idle_since(db, before)
         else:
@@ -80,12 +83,16 @@ def _delete(invocation: Invocation, arguments: Namespace) -> None:
             print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise ClawminiError("nothing was deleted; answer y, or pass --yes")
-        deleted = deleting.delete_chats(db, invocation.workspace.database, ids, before)
+        try:
+            deleted = deleting.delete_chats(db, path, ids, before)
+        except BaseException:
+            if stored.uncleared(db):
+                note("warning: the text is hidden but not yet erased; the daemon goes on (`clawmini up`)")
+            raise
+    for backup in schema.backups(path):
+        note(f"warning: {backup}, which an upgrade wrote, holds the history as it was then")
+    note(f"Deleted {deleted.chats} chat(s) with {deleted.messages} message(s){side if deleted.chats else ''}")
     if deleted.still_in_log:
         note("warning: another program is reading the database; the daemon clears the text once it is done")
         invocation.running_daemon()
-    for backup in glob.glob(f"{glob.escape(invocation.workspace.database)}.v*.backup"):
-        note(f"warning: {backup}, which an upgrade wrote, holds the history as it was then")
-    return note(
-        f"Deleted {deleted.chats} chat(s) with {deleted.messages} message(s){side if deleted.chats else ''}"
-    )
+    return None

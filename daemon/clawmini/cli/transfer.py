@@ -3,6 +3,8 @@
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from clawmini.cli.history import when
 from clawmini.cli.invocation import Invocation
@@ -12,22 +14,33 @@ from clawmini.history import browse, chats, database
 from clawmini.history.database import Connection
 
 
+@contextmanager
+def _snapshot(invocation: Invocation) -> Iterator[Connection]:
+    """Opens a read in which no deleted chat has text left, and each fork has got its share of one."""
+    with invocation.database() as db:
+        db.execute("BEGIN")
+        while chats.uncleared(db):
+            from clawmini.history import importing
+
+            db.commit()
+            note("Waiting for a deletion to end")
+            with invocation.database(write=True) as writer:
+                importing.end_deletion(writer, invocation.workspace.database)
+            db.execute("BEGIN")
+        yield db
+
+
 def export(arguments: Namespace) -> None:
     from clawmini.history.transfer.export import export_lines
 
     invocation = Invocation(arguments).warn()
-    with invocation.database() as db:
-        if chats.uncleared(db):  # a fork may not have got its share of a deleted chat yet
-            from clawmini.history import importing
-
-            note("Waiting for a deletion to end")
-            with invocation.database(write=True) as writer:
-                importing.end_deletion(writer, invocation.workspace.database)
+    with _snapshot(invocation) as db:
         chat_id = None if arguments.chat is None else chats.require(db, arguments.chat)
         if not arguments.markdown:
             for line in export_lines(db, chat_id):
                 show_json(line)
             return
+        db.commit()
         for name in (
             [arguments.chat] if chat_id else [chat["name"] for chat in reversed(chats.latest(db, -1))]
         ):
@@ -53,6 +66,6 @@ def backup(arguments: Namespace) -> None:
         raise ClawminiError(f"{target} exists already; name a new file")
     if not os.path.isdir(os.path.dirname(target)):
         raise ClawminiError(f"there is no folder {os.path.dirname(target)}")
-    with Invocation(arguments).warn().database() as db:
+    with _snapshot(Invocation(arguments).warn()) as db:
         database.back_up(db, target)
     note(f"Wrote {target}")

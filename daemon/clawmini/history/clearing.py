@@ -4,6 +4,7 @@ While the daemon is serving, each transaction lasts a few milliseconds, so its t
 The database alone says what is left to do, so anyone can go on after a kill.
 """
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +12,7 @@ from itertools import count
 from typing import NamedTuple
 
 from clawmini.history import chats, search
-from clawmini.history.database import Connection, give_way, transaction, tuples
+from clawmini.history.database import Connection, error_code, give_way, transaction, tuples
 from clawmini.history.forks import Loans
 from clawmini.history.pace import LONG_STEP_SECONDS, Pace
 from clawmini.history.wal import WriteAheadLog
@@ -25,11 +26,14 @@ class _Stride(NamedTuple):
     batch_bytes: int
     merged_bytes: int
     fewest_rows_a_pass: int
+    steps_a_checkpoint: int = 25
 
 
 _SHORT = _Stride(0.0015, 2, 2**16, 2**14, 500)  # requests have two thirds of the time, on any machine
 _LONG = _Stride(LONG_STEP_SECONDS / 2, 0, 2**22, 2**18, 2**15)
-_STEPS_A_CHECKPOINT = 25
+_TIGHT = _SHORT._replace(
+    seconds=0, steps_a_checkpoint=1
+)  # keeps the log tiny, for a disk that is nearly full
 _PRAGMAS = ("synchronous = NORMAL", "wal_autocheckpoint = 0", "temp_store = MEMORY", "cache_size = -16000")
 # A turn that was under way may have added a tool's result meanwhile.
 _DROP_CHAT = "DELETE FROM chats WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE chat_id = ?1)"
@@ -41,12 +45,20 @@ def is_owed(db: Connection) -> bool:
 
 def clear(db: Connection, path: str, pause: Callable[[Connection], None] = give_way) -> None:
     """Does what is owed, under the lock of `importing`. It stays owed while a reader needs the log."""
-    _Clearing(db, path, pause).run()
+    try:
+        _Clearing(db, path, pause).run()
+    except sqlite3.Error as error:
+        if error_code(error) not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise
+        WriteAheadLog(db, path).trim()
+        _Clearing(db, path, pause, _TIGHT).run()
 
 
 class _Clearing:
-    def __init__(self, db: Connection, path: str, pause: Callable[[Connection], None]) -> None:
-        self._db, self._pause = db, pause
+    def __init__(
+        self, db: Connection, path: str, pause: Callable[[Connection], None], only: _Stride | None = None
+    ) -> None:
+        self._db, self._pause, self._only = db, pause, only
         self._log, self._pace = WriteAheadLog(db, path), Pace(db)
 
     def run(self) -> None:
@@ -68,15 +80,17 @@ class _Clearing:
 
     def _in_steps(self, work: Work) -> None:
         for number in count(1):
-            self._stride = stride = _SHORT if self._pace.is_serving() else _LONG
+            self._stride = stride = self._only or (_SHORT if self._pace.is_serving() else _LONG)
             with transaction(self._db):
                 began = time.monotonic()
                 if not any(time.monotonic() > began + stride.seconds for _ in work):
-                    return
+                    break
             time.sleep(stride.rest * (time.monotonic() - began))
             self._pause(self._db)
-            if number % _STEPS_A_CHECKPOINT == 0 or (stride is _LONG and self._log.needs_trimming()):
+            if number % stride.steps_a_checkpoint == 0 or (stride is _LONG and self._log.needs_trimming()):
                 self._log.trim()
+        if stride is _TIGHT:
+            self._log.trim()
 
     def _remove(self, chat_ids: list[int], loans: Loans, most: int) -> Work:
         """Removes about so many messages, newest first, and takes each chat that is empty off the list."""

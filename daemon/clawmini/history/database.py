@@ -156,6 +156,7 @@ def back_up(db: Connection, target: str) -> None:
     os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
     try:
         with closing(connect(draft, write=True)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")  # or a failure leaves the journal behind
             db.backup(copy)
         os.replace(draft, target)
     except sqlite3.Error as error:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from clawmini.errors import ClawminiError
-from clawmini.history.database import Connection, back_up, connect, explain, transaction
+from clawmini.history.database import LOCK_WAIT_SECONDS, Connection, back_up, connect, explain, transaction
 from clawmini.locks import locked
 from clawmini.resources import migration_files
 
@@ -67,6 +67,8 @@ def migrate(path: str) -> None:
         with closing(connect(path, write=True)) as db:
             _set_modes(db, path)
             if applied := applied_migrations(path):
+                for stale in backups(path, applied):  # of an upgrade that failed or was killed
+                    os.unlink(stale)
                 back_up(db, f"{path}.v{applied}.backup")
             db.row_factory = None
             database = Database(db, execute_plugins=False)
@@ -74,16 +76,36 @@ def migrate(path: str) -> None:
                 migrations.apply(database)
 
 
+def backups(path: str, version: int | str = "*") -> list[str]:
+    """Lists the copies that upgrades wrote, with those that were left unfinished."""
+    from glob import escape, glob
+
+    return sorted(name for end in ("", ".*.tmp") for name in glob(f"{escape(path)}.v{version}.backup{end}"))
+
+
 def _set_modes(db: Connection, path: str) -> None:
     """Has the file use a write-ahead log and give free space back. An older file, or a copy, may not."""
-    if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+    if not db.execute("PRAGMA auto_vacuum").fetchone()[0] and _has_room_for_vacuum(db, path):
         try:
             db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
         except sqlite3.Error as error:
             import logging
 
             logging.getLogger(__name__).warning("%s; so it cannot shrink yet", explain(path, error))
+        db.execute("PRAGMA busy_timeout = 100")  # a reader may stay for long
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log is now as large as the file
+        db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
     db.execute("PRAGMA journal_mode = WAL")
+
+
+def _has_room_for_vacuum(db: Connection, path: str) -> bool:
+    """Tells whether its two copies fit. Trying would fill the disk for every program, at each command."""
+    query = """
+        SELECT (page_count - freelist_count) * page_size
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+    """
+    disk = os.statvfs(path)
+    return bool(disk.f_bavail * disk.f_frsize >= 2 * db.execute(query).fetchone()[0])
 
 
 def _run(file: str, database: "Database") -> None:

@@ -13,7 +13,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, default=bytes.hex)
 
 def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
     """Yields everything, or one chat with the messages that it took over from others."""
-    db.execute("BEGIN")
+    db.execute("SAVEPOINT export")
     yield _line("clawmini", {"format": FORMAT})
     scope = "1" if chat_id is None else f"chats.id = {chat_id:d}"
     chats = f"""
@@ -37,7 +37,7 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         yield _line("message", message)
     for one in _dicts(db, calls):
         yield _line("call", one | ({"outcome": "interrupted"} if one["outcome"] == "running" else {}))
-    db.execute("COMMIT")
+    db.execute("RELEASE export")
 
 
 def _messages(db: Connection, chat_id: int | None, taken_over: dict[int, Record]) -> Iterator[dict[str, Any]]:
