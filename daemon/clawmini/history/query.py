@@ -106,6 +106,8 @@ class Query:
     def excerpt(self, text: str, length: int) -> str:
         """Returns about `length` characters on one line, from where the most different matches are."""
         text = " ".join(text.split())
+        if len(text) <= length:
+            return text
         spans, lead = self.spans(text), length // 4
 
         def variety(at: int) -> int:

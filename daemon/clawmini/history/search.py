@@ -138,7 +138,7 @@ def newest_first(
         {f"AND block IN (SELECT id / {BLOCK} FROM messages WHERE {within})" if within else ""} ORDER BY 2 DESC
     """
     blocks = db.execute(listing, (ids.start // BLOCK, ids.stop // BLOCK, values["since"] or "")).fetchall()
-    waiting, count = [], 1
+    waiting, done = [], 0
     if (indexed := max(indexed_through(db), ids.start - 1)) < ids.stop - 1:
         db.create_function("words", 1, words, deterministic=True)
         definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
@@ -146,7 +146,8 @@ def newest_first(
         _fill(db, "recent", indexed, ids.stop)
         waiting = hits("recent", ids.start, ids.stop)
     while blocks or waiting:
-        batch, blocks, count = sorted(block for block, _ in blocks[:count]), blocks[count:], count * 2
+        count = 1 + done // 4  # one block is enough for a common word, and a rare one takes few queries
+        batch, blocks, done = sorted(block for block, _ in blocks[:count]), blocks[count:], done + count
         for _, adjacent in groupby(enumerate(batch), lambda pair: pair[1] - pair[0]):
             run = [block for _, block in adjacent]
             waiting += hits("search", run[0] * BLOCK, (run[-1] + 1) * BLOCK)
