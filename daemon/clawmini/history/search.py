@@ -102,8 +102,14 @@ def purge_some(db: Connection, step_bytes: int) -> bool:
 
 
 def prepare(db: Connection, query: Query) -> None:
-    """Readies a connection for a search. Redefining a function makes SQLite compile all statements anew."""
-    db.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.vocabulary USING fts5vocab (main, search, instance)")
+    """Readies a connection for a search. A new table or function makes SQLite compile all statements anew."""
+    if not db.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'recent'").fetchone():
+        db.create_function("words", 1, words, deterministic=True)
+        db.execute(
+            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.vocabulary USING fts5vocab (main, search, instance)"
+        )
+        definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
+        db.execute(definition.replace("search", "temp.recent", 1))  # for what the index has not reached
     if query.literals:
         db.create_function("has_literals", 1, query.has_literals)
 
@@ -116,7 +122,7 @@ def newest_first(
     The index is in the order of ids, and an import gives old messages new ids. So it is read in blocks,
     the one with the latest message first, and a hit waits until no unread block can hold a later one.
     Blocks with no message that meets `within` are passed over.
-    This must run after `prepare`, in a transaction, whose rollback drops the temporary table.
+    This must run after `prepare`, in a transaction, whose rollback empties the temporary table.
     """
     terms = [term for term in query.terms if term.is_indexed]
     matches = {
@@ -140,9 +146,6 @@ def newest_first(
     blocks = db.execute(listing, (ids.start // BLOCK, ids.stop // BLOCK, values["since"] or "")).fetchall()
     waiting, done = [], 0
     if (indexed := max(indexed_through(db), ids.start - 1)) < ids.stop - 1:
-        db.create_function("words", 1, words, deterministic=True)
-        definition = db.execute("SELECT sql FROM sqlite_master WHERE name = 'search'").fetchone()[0]
-        db.execute(definition.replace("search", "temp.recent", 1))
         _fill(db, "recent", indexed, ids.stop)
         waiting = hits("recent", ids.start, ids.stop)
     while blocks or waiting:
