@@ -147,7 +147,7 @@ def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, Non
 
 
 def message(db: Connection, row_id: int) -> Record | None:
-    one: Record | None = db.execute(_select(["m.id = ?", "kind != 'tools'"], "m.id"), (row_id,)).fetchone()
+    one: Record | None = db.execute(_ONE, (row_id,)).fetchone()
     return one
 
 
@@ -223,6 +223,9 @@ def _select(conditions: list[str], order: str) -> str:
     """
 
 
+_ONE = _select(["m.id = ?", "kind != 'tools'"], "m.id")
+
+
 def _among(db: Connection, wanted: Filter) -> str:
     """Returns the condition for the wanted chats. It uses their index only if they hold few messages."""
     return among(wanted.among, "chat_id" if _hold_few(db, wanted.among) else "+chat_id")
@@ -251,7 +254,7 @@ def _conditions(wanted: Filter) -> list[str]:
         "m.id < :before_id": wanted.before_id is not None,
         f"NOT {QUIET}": not wanted.quiet,
         NOT_BACKGROUND: not wanted.background,
-        "kind != 'tools'": True,
+        "kind != 'tools'": wanted.background,
         "role = :role": wanted.role,
     }
     return [condition for condition, used in options.items() if used]

@@ -106,11 +106,11 @@ def transaction(db: Connection) -> Iterator[None]:
         yield
 
 
-def tuples(db: Connection, query: str, *values: object) -> sqlite3.Cursor:
+def tuples(db: Connection, query: str, *values: object, **named: object) -> sqlite3.Cursor:
     """Runs a query whose many rows are quicker to read as plain tuples."""
     cursor = db.cursor()
     cursor.row_factory = None
-    return cursor.execute(query, values)
+    return cursor.execute(query, named or values)
 
 
 def data_version(db: Connection) -> int:

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any
 
-from clawmini.history.database import NOT_BACKGROUND, Connection, transaction
+from clawmini.history.database import NOT_BACKGROUND, Connection, transaction, tuples
 from clawmini.history.query import Query, Term, words
 
 SEARCHED = f"{NOT_BACKGROUND} AND content != ''"
@@ -137,7 +137,7 @@ def newest_first(
             WHERE hit.rowid >= :start AND hit.rowid < :stop AND {condition}
         """
         asked = {"match": matches[table], "start": max(start, ids.start), "stop": min(stop, ids.stop)}
-        return list(map(tuple, db.execute(select, values | asked)))
+        return tuples(db, select, **values | asked).fetchall()
 
     listing = f"""
         SELECT block, latest FROM search_blocks WHERE block BETWEEN ? AND ? AND latest >= ?
