@@ -9,6 +9,10 @@ class ClawminiError(Exception):
         self.status = status
 
 
+class Locked(ClawminiError):
+    """Another program has kept the database locked."""
+
+
 def suggest(word: str, known: list[str]) -> str:
     """A hint that names the nearest known word, to append to an error; empty if none is near."""
     import difflib

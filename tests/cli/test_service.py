@@ -3,10 +3,13 @@ import plistlib
 import re
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
 import venv
+from contextlib import closing
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -104,6 +107,21 @@ def test_a_service_that_cannot_start_logs_why_and_is_not_restarted(broken, manag
     (line,) = world.cli("logs").stdout.splitlines()
     assert re.fullmatch(r"[-\d]{10} [:\d]{8} error the daemon cannot start: .*", line)
     assert cause in line
+
+
+def test_a_service_that_finds_the_database_locked_is_restarted(idle):
+    idle.cli("status")
+    script = """
+        from clawmini import cli
+        from clawmini.history import database
+        database.connect.__kwdefaults__["wait"] = 0.1
+        cli.main()
+    """
+    command = [sys.executable, "-c", dedent(script), "--workspace", idle.folder, "serve", "--service"]
+    with closing(sqlite3.connect(idle.workspace.database)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert subprocess.run(command, capture_output=True).returncode == 1
+    assert "another program has kept it locked" in idle.log()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS uses launchd")

@@ -15,6 +15,7 @@ import pytest
 from tests.support.client import Client
 from tests.support.provider import Pause
 from tests.support.replies import say
+from tests.support.transcripts import ClaudeCode
 from tests.support.world import ROOT, need
 
 
@@ -101,6 +102,24 @@ def test_deleting_a_chat_frees_a_disk_that_is_nearly_full(idle, disk):
     assert "1200 message(s)" in idle.cli("chats", "delete", "big", "--yes").stderr
     disk.run('head -c 1500000 /dev/zero > "$1/more"')
     assert idle.objects("sql", "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+
+
+@pytest.mark.parametrize("source", ["chat.jsonl", "a transcript"])
+def test_an_import_that_does_not_fit_gives_the_disk_back(idle, disk, tmp_path, source):
+    texts, path = [os.urandom(1000).hex() for _ in range(2000)], tmp_path / "large.jsonl"
+    if source == "chat.jsonl":
+        row = {"role": "user", "timestamp": "2020-01-01T10:00:00Z"}
+        path.write_text("\n".join(json.dumps(row | {"id": text[:20], "content": text}) for text in texts))
+    else:
+        transcript = ClaudeCode()
+        for text in texts:
+            transcript.user(text)
+            transcript.reply("Yes.")
+        transcript.save(path)
+    assert idle.cli("import", path, status=1).stderr.endswith("the disk is full\n")
+    assert idle.objects("sql", "SELECT id FROM messages") == []
+    disk.run('head -c 2000000 /dev/zero > "$1/more"')
+    idle.cli("send", "after")
 
 
 @pytest.mark.parametrize("left_by_a_kill", [None, "backup", "backup.123.tmp"])

@@ -9,7 +9,7 @@ from contextlib import suppress
 from clawmini.cli import control
 from clawmini.cli.invocation import Invocation
 from clawmini.cli.output import inert, note, show, write
-from clawmini.errors import ClawminiError
+from clawmini.errors import ClawminiError, Locked
 from clawmini.workspace import FOLDER, Workspace, read_file, write_file
 
 _POLL_SECONDS = 0.2
@@ -66,7 +66,8 @@ def serve(arguments: Namespace) -> None:
             raise
         with suppress(OSError, ClawminiError):
             _log_failure(Workspace.named(arguments.workspace) or Workspace.nearest(), error)
-        if not arguments.service:  # or its manager would try again without end
+        # A service's manager would try again without end, which is right only for what passes by itself.
+        if not arguments.service or isinstance(error, Locked):
             raise
         note(f"error: {error}")
 

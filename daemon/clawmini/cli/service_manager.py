@@ -1,7 +1,7 @@
 """Describes a workspace's daemon to systemd or launchd.
 
-Both restart a daemon that crashed. They leave alone one that ended with status 0, because it was stopped
-or cannot start.
+Both restart a daemon that crashed or found the database locked. They leave alone one that ended with
+status 0, because it was stopped or cannot start.
 """
 
 import os

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from clawmini.errors import ClawminiError
+from clawmini.errors import ClawminiError, Locked
 
 Connection = sqlite3.Connection
 Record = sqlite3.Row
@@ -46,7 +46,8 @@ def error_code(error: sqlite3.Error) -> int:
 
 
 def explain(path: str, error: sqlite3.Error) -> ClawminiError:
-    return ClawminiError(f"cannot use {path}: {_ADVICE.get(error_code(error), error)}", 503)
+    kind = Locked if error_code(error) == sqlite3.SQLITE_BUSY else ClawminiError
+    return kind(f"cannot use {path}: {_ADVICE.get(error_code(error), error)}", 503)
 
 
 def connect(path: str, *, write: bool = False, wait: float = LOCK_WAIT_SECONDS) -> Connection:
@@ -148,6 +149,11 @@ def log_path(path: str) -> str:
 
 def size(path: str) -> int:
     return sum(os.path.getsize(name) for name in (path, log_path(path)) if os.path.exists(name))
+
+
+def free_bytes(path: str) -> int:
+    disk = os.statvfs(path)
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else 2**62  # some network drives do not say
 
 
 def back_up(db: Connection, target: str) -> None:

@@ -4,6 +4,8 @@ One long transaction would hold the write lock for minutes. So an import takes a
 `importing` table hides from every reader, fills it in short transactions, and shows it in a last one.
 """
 
+import os
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import repeat
@@ -12,13 +14,16 @@ from typing import TypeVar
 from xxhash import xxh3_128_digest
 
 from clawmini.history import chats, clearing, search
-from clawmini.history.database import Connection, next_id, transaction
+from clawmini.history.database import Connection, free_bytes, log_path, next_id, transaction
 from clawmini.history.pace import Pace
+from clawmini.history.wal import WriteAheadLog
 from clawmini.locks import locked
 
 T = TypeVar("T")
 
 _LONG_STEP_BYTES = 2**21
+_ROOM_FOR_LONG_STEPS = 2**25  # bytes
+_LEAST_ROOM = 2**21  # for a short step, and for taking the import back
 
 
 def _lock_file(path: str) -> str:
@@ -87,10 +92,12 @@ def deleted_at(db: Connection, session: str) -> str | None:
 
 
 class Steps(Pace):
-    """Splits an import into transactions."""
+    """Splits an import into transactions, and stops it while the disk has room left to take it back."""
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Connection, *, is_undoing: bool = False) -> None:
         super().__init__(db)
+        self._path, self._is_undoing = db.execute("PRAGMA database_list").fetchone()["file"], is_undoing
+        self._log_path = log_path(self._path)
         db.execute("PRAGMA wal_autocheckpoint = 10000")  # pages; a daemon that is serving does it sooner
 
     def run(
@@ -131,7 +138,17 @@ class Steps(Pace):
         return taken[0], taken[1]
 
     def _step_bytes(self) -> int:
+        """Makes room for the next step if need be, and returns its size."""
+        if self._room() < _ROOM_FOR_LONG_STEPS:
+            WriteAheadLog(self.db, self._path).empty()
+            if self._room() < _LEAST_ROOM and not self._is_undoing:
+                raise sqlite3.OperationalError("the disk is full")
+            return search.STEP_BYTES
         return search.STEP_BYTES if self.is_serving() else _LONG_STEP_BYTES
+
+    def _room(self) -> int:
+        """Counts the bytes that stay free once the log is copied into the file. Until then it cannot go."""
+        return free_bytes(self._path) - os.path.getsize(self._log_path)
 
 
 def show(db: Connection) -> None:
@@ -154,7 +171,7 @@ def _undo(db: Connection) -> None:
         db.execute("DELETE FROM calls WHERE id BETWEEN ? AND ?", (ids[0], ids[-1]))
 
     for taken in (ranges := db.execute("SELECT * FROM importing").fetchall()):
-        steps = Steps(db)
+        steps = Steps(db, is_undoing=True)
         steps.run(range(taken["first_message"], taken["last_message"] + 1), remove_messages)
         steps.run(range(taken["first_call"], taken["last_call"] + 1), remove_calls)
     if ranges:

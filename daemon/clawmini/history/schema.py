@@ -8,7 +8,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from clawmini.errors import ClawminiError
-from clawmini.history.database import LOCK_WAIT_SECONDS, Connection, back_up, connect, explain, transaction
+from clawmini.history.database import (
+    LOCK_WAIT_SECONDS,
+    Connection,
+    back_up,
+    connect,
+    explain,
+    free_bytes,
+    transaction,
+)
 from clawmini.locks import locked
 from clawmini.resources import migration_files
 
@@ -104,8 +112,7 @@ def _has_room_for_vacuum(db: Connection, path: str) -> bool:
         SELECT (page_count - freelist_count) * page_size
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size
     """
-    disk = os.statvfs(path)
-    return bool(disk.f_bavail * disk.f_frsize >= 2 * db.execute(query).fetchone()[0])
+    return bool(free_bytes(path) >= 2 * db.execute(query).fetchone()[0])
 
 
 def _run(file: str, database: "Database") -> None:
