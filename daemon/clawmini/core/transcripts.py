@@ -39,6 +39,7 @@ _WEB_APP = ClientProfile("", tags=(), context=())  # it never comes through the 
 _TITLE_WORDS = 10
 _OTHER_MODEL = "the model changed"
 _SHORTEST_RANDOM_ID = 16
+_PIECE_BYTES = 2 * BATCH_BYTES // BATCH_ROWS  # what one counts for besides its text, as it can make two rows
 
 
 class _Node(Struct, gc=False):
@@ -105,15 +106,15 @@ class TranscriptImport:
 
     def _batches(self, transcript: Transcript) -> Iterator[list[_Piece]]:
         """Yields lists that end with a reply where they can, since a reply tells where a copy is from."""
-        batch, size = [], 0.0
+        batch, size = [], 0
         for said in transcript:
             if said.is_unfinished and self._may_go_on(said):
                 self.is_whole = False
                 continue
             for piece in _pieces(said, self._zone):
                 batch.append(piece)
-                size += max(len(piece.row.wire or piece.row.content) / BATCH_BYTES, 2 / BATCH_ROWS)
-            if size >= (1 if batch[-1].message.role == "assistant" else 2):
+                size += len(piece.row.wire or piece.row.content) + _PIECE_BYTES
+            if size >= BATCH_BYTES and (batch[-1].message.role == "assistant" or size >= 2 * BATCH_BYTES):
                 yield batch
                 batch, size = [], 0
         # What has no reply yet may be on its way to the gateway, which would store it too.
@@ -130,9 +131,7 @@ class TranscriptImport:
         for chat in dict.fromkeys([piece.said.chat for piece in batch]):
             if chat not in self._chats:
                 self._open(chat)
-        replies = [
-            one for one in batch if one.message.role == "assistant" and one.said.chat.client in _PROFILES
-        ]
+        replies = [one for one in batch if one.row.key and one.message.role == "assistant"]
         evidence = [one.row.evidence for one in replies if one.row.evidence]
         ids = [one.said.response_id for one in replies if len(one.said.response_id) >= _SHORTEST_RANDOM_ID]
         if replies:
@@ -272,13 +271,17 @@ def _pieces(said: Said, zone: Zone) -> list[_Piece]:
     """Reads a message as the gateway does, which stores tool results apart from what was typed with them."""
     chat, moment = said.chat, Moment.of(said.at, zone) if said.at else None
     uid = _uid(chat.client, chat.session, said.id)
-    whole = FORMATS[chat.api].read(said.items)
+    if (text := said.only_text) and text == storable(text):
+        whole, wire = Message.saying(said.items[0]["role"], text), None
+    else:
+        whole, wire = FORMATS[chat.api].read(said.items), dumps(said.items)
     own = own_part(whole, _PROFILES.get(chat.client, _WEB_APP))
-    wire = None if said.is_only_text and whole.text == storable(whole.text) else dumps(said.items)
     if own.role != "user":
         return [_piece(said, uid, own, wire, moment)]
     typed = own.last_text
-    block = next((part.digest for part in whole.texts if typed and part.path == typed.path), None)
+    block = None
+    if typed and (own is not whole or own.results):
+        block = next((part.digest for part in whole.texts if part.path == typed.path), None)
     if own.results:
         return [
             _piece(said, uid, Message("tool", list(own.results)), wire, moment),
@@ -297,7 +300,7 @@ def _piece(
     moment: Moment | None,
     block: str | None = None,
 ) -> _Piece:
-    """`block` is the digest of the block that holds what was typed."""
+    """`block` is the digest of the block that holds what was typed, if that may have held more."""
     stamp_on = messages.stamp_place(message, moment) if moment and message.role == "user" else None
     is_task = message.role == "user" and said.chat.parent_session is not None
     key = key_and_link(message)[0] if said.chat.client in _PROFILES else None

@@ -39,6 +39,7 @@ _ADVICE = {
 # Python 3.11 binds these types only after failing to find an adapter, which is half the cost of an insert.
 sqlite3.register_adapter(type(None), {None: None}.get)
 sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(bool, int)
 
 
 def error_code(error: sqlite3.Error) -> int:

@@ -24,6 +24,8 @@ def shared_start(first: list[Any], second: list[Any]) -> int:
 
 
 def encode(ids: list[int], base: list[int]) -> str:
+    if ids and not base and ids == [*range(ids[0], ids[0] + len(ids))]:  # as in nearly every imported call
+        return f"{ids[0]}+{len(ids)}"
     done = shared_start(ids, base)
     runs = [f"@0+{done}"] if done else []
     places = {row_id: place for place, row_id in enumerate(base[done:], done)}

@@ -35,8 +35,9 @@ class Moment(NamedTuple):
     @classmethod
     def of(cls, at: datetime, zone: Zone, previous: "Moment | None" = None) -> "Moment":
         local = at.astimezone(zone.rules)
-        offset = int((local.utcoffset() or timedelta()).total_seconds())
-        return cls(iso(at), zone.name, offset, local.tzname() or "").after(previous)
+        offset = int(ahead.total_seconds()) if (ahead := local.utcoffset()) else 0
+        moment = cls(iso(at), zone.name, offset, local.tzname() or "")
+        return moment.after(previous) if previous else moment
 
     def after(self, previous: "Moment | None") -> "Moment":
         """Returns this moment with `elapsed` counted from `previous`."""

@@ -41,33 +41,33 @@ def _messages(conversation: Json, nodes: Json) -> Iterator[Said]:
         name, parent = todo.pop()
         message = as_dict(as_dict(nodes[name]).get("message"))
         metadata = as_dict(message.get("metadata"))
-        if not metadata.get("is_visually_hidden_from_conversation") and (item := _item(message)):
+        if not metadata.get("is_visually_hidden_from_conversation") and (item := _item(message, metadata)):
             at, model = time_of(message.get("create_time")), as_str(metadata.get("model_slug"))
-            is_only_text = item["role"] != "tool" and [one["type"] for one in item["content"] or ()] == [
-                "text"
-            ]
-            yield Said(chat, name, parent, at, [item], model, is_only_text=is_only_text)
+            said = Said(chat, name, parent, at, [item], model)
+            if (blocks := item["content"]) and len(blocks) == 1 and item["role"] != "tool":
+                said.only_text = blocks[0].get("text", "")
+            yield said
             parent = name
-        todo += [(child, parent) for child in reversed(children[name])]
+        for child in reversed(children[name]):
+            todo.append((child, parent))
 
 
-def _item(message: Json) -> Json | None:
+def _item(message: Json, metadata: Json) -> Json | None:
     role, content = as_dict(message.get("author")).get("role"), as_dict(message.get("content"))
     if role not in ("user", "assistant", "tool") or content.get("content_type") in _NOT_SAID:
         return None
     parts = content.get("parts")
     if not isinstance(parts, list):
         parts = [content.get("text") or content.get("result")]
-    blocks = [_block(part) for part in parts if part]
+    blocks = list(map(_block, filter(None, parts)))
     if role == "assistant" and (tool := message.get("recipient")) not in (None, "all"):
         arguments = "".join(as_str(block.get("text")) for block in blocks)
         call = {"type": "function", "function": {"name": tool, "arguments": arguments}}
         return {"role": role, "content": None, "tool_calls": [call]}
-    if role == "user":  # an image is among the parts too
-        files = as_dicts(as_dict(message.get("metadata")).get("attachments"))
-        blocks += [
+    if role == "user" and (files := metadata.get("attachments")):
+        blocks += [  # an image is among the parts too
             {"type": "file", "file": file}
-            for file in files
+            for file in as_dicts(files)
             if not as_str(file.get("mime_type") or file.get("mimeType")).startswith("image/")
         ]
     return {"role": role, "content": blocks} if blocks else None

@@ -36,7 +36,7 @@ class Said(Struct, eq=False):
     response_id: str = ""
     is_side: bool = False  # it is the summary of a compaction, of which only the usage counts
     # Of any message:
-    is_only_text: bool = False  # its items were made up around one text, and need not be stored
+    only_text: str = ""  # if it has no more; then its items were made up, and need not be stored
     is_copy: bool = False  # of a message in another file, which has its true time
     is_unfinished: bool = False  # the client may still add to it
 

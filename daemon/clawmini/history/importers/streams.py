@@ -14,7 +14,7 @@ from clawmini.history.importers.records import Skipped
 
 _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
-_CHUNK = 2**20  # characters
+_CHUNK = 2**19  # characters
 _LONGEST_TOKEN = 12  # two escapes that make an emoji
 _INVALID = "the file is not valid JSON, and may be cut short"
 
@@ -55,7 +55,9 @@ def items(file: BinaryIO) -> Iterator[Any]:
             text = fresh.lstrip()
         at, is_open = 1, True
         while is_open:
-            if found := _item_at(text, at):
+            if len(text) - at < _CHUNK // 8 and (fresh := reader.read(_CHUNK)):  # as a failed try is slow
+                text, at = text[at:] + fresh, 0
+            elif found := _item_at(text, at):
                 item, at = found
                 is_open = text[at - 1] == ","
                 yield item

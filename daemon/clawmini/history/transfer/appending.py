@@ -211,14 +211,16 @@ class Writer(ExitStack):
             self._message_ids = self._call_ids = range(0)
 
     def add_message(self, chat: NewChat, message: NewMessage) -> None:
-        self._ensure_ids()
+        if not self._batch.messages:
+            self._ensure_ids()
         message.id, self._message_ids = self._message_ids[0], self._message_ids[1:]
         self._batch.messages.append((chat, message))
         self._batch.size += len(message.wire or message.content)
         self._note(chat, message.moment.at if message.moment else message.stored_at)
 
     def add_call(self, chat: NewChat, call: NewCall) -> None:
-        self._ensure_ids()
+        if not self._batch.calls:
+            self._ensure_ids()
         call.id, self._call_ids = self._call_ids[0], self._call_ids[1:]
         self._batch.calls.append((chat, call))
         self._note(chat, call.started_at)
