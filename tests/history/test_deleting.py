@@ -118,6 +118,47 @@ def test_deleting_asks_first_really_removes_the_text_and_spares_a_fork(world):
     assert len(world.objects("history", "--search", "shared")) == 1
 
 
+def spawn_subagent(world, chat, task, answer=None):
+    """Has an own chat start a subagent, after a call whose arguments are no JSON."""
+
+    def reply(request):
+        if len(request.texts) == 1 and request.texts[0].endswith(task):
+            return answer or say("done")
+        is_first = request.messages[-1]["role"] == "user" and request.texts[-1].endswith("go")
+        return say("ok", calls=[("remind", "{not json"), ("spawn_subagent", {"task": task})] * is_first)
+
+    world.provider.usual = reply
+    world.send("go", chat=chat)
+    if not answer:
+        until(lambda: not world.sql("SELECT 1 FROM reminders") and "running" not in world.outcomes())
+
+
+def test_an_own_chats_subagents_go_with_it_and_no_others(world, new_world):
+    spawn_subagent(world, "a", SECRET)
+    spawn_subagent(world, "b", "kept")
+    other = new_world().start()
+    other.sql("INSERT INTO sqlite_sequence VALUES ('reminders', 2)")  # so its subagent has the same name
+    spawn_subagent(other, "b", "elsewhere")
+    other.stop()
+    world.cli("import", "-", input=other.cli("export", "--chat", "b").stdout)
+    world.cli("chats", "rename", "a", "renamed")
+    assert "Deleted 2 chat" in delete(world, "renamed")
+    assert not is_on_disk(world)
+    assert 'subagent "b.subagent-3"' in world.cli("history", "--chat", "b-imported").stdout
+    assert "Deleted 1 chat" in delete(world, "b-imported")
+    assert world.column("SELECT name FROM chats ORDER BY 1") == ["b", "b.subagent-3"]
+
+
+def test_a_subagent_that_is_at_work_or_waiting_goes_with_its_chat(world):
+    spawn_subagent(world, "default", SECRET, slow := Pause(say("late")))
+    assert slow.reached.wait(10)
+    world.sql("INSERT INTO reminders VALUES (9, 'task', 'next', '2030-01-01', 1, 'default', ?)", SECRET)
+    assert "Deleted 2 chat" in delete(world, "default")
+    slow.resume.set()
+    world.stop()
+    assert (world.sql("SELECT name FROM chats"), is_on_disk(world)) == ([], False)
+
+
 def test_deleting_by_age_takes_only_idle_chats(world):
     world.at("2020-01-01 10:00").send("old", chat="old")
     world.now = None

@@ -31,6 +31,30 @@ def with_subagents(db: Connection, chat_id: int) -> list[int]:
             WHERE NOT EXISTS (SELECT 1 FROM chats WHERE session = family.session AND id != family.id)
         ) SELECT id FROM family
     """
+    return [row[0] for row in db.execute(query, (chat_id,))] + _own_subagents(db, chat_id)
+
+
+def _own_subagents(db: Connection, chat_id: int) -> list[int]:
+    """Finds an own chat's subagents, which have no session, by the name that each result quotes.
+
+    The task must match too, since an imported chat's results name the chats of another workspace.
+    """
+    query = """
+        WITH results (text) AS (
+            SELECT content FROM messages WHERE chat_id = ?1 AND kind = 'result'
+            UNION ALL
+            SELECT text FROM reminders JOIN chats ON name = chat WHERE chats.id = ?1 AND kind = 'result'
+        ), quoted (text) AS (SELECT substr(text, instr(text, '"') + 1) FROM results)
+        SELECT id FROM chats WHERE name GLOB '*.subagent-*' AND client IS NULL AND id != ?1
+        AND name IN (SELECT substr(text, 1, instr(text, '"') - 1) FROM quoted)
+        AND (SELECT content FROM messages WHERE chat_id = chats.id AND kind = 'task') IN (
+            SELECT iif(json_valid(arguments), json_extract(arguments, '$.task'), NULL)
+            FROM (
+                SELECT json_extract(value, '$.arguments') AS arguments
+                FROM messages, json_each(tool_calls) WHERE chat_id = ?1
+            )
+        )
+    """
     return [row[0] for row in db.execute(query, (chat_id,))]
 
 
@@ -73,7 +97,7 @@ def _is_due(db: Connection, chat_id: int, idle_since: str | None) -> bool:
 def _hide(db: Connection, chat_id: int) -> None:
     """Hides a chat from every reader, and frees its name and its session."""
     name, session = db.execute("SELECT name, session FROM chats WHERE id = ?", (chat_id,)).fetchone()
-    db.execute("DELETE FROM reminders WHERE chat = ?", (name,))
+    db.execute("DELETE FROM reminders WHERE ? IN (chat, reply_to)", (name,))
     if session:
         importing.note_deletion(db, session, iso(system_clock()))
     update = """
