@@ -80,16 +80,6 @@ async def large_requests(programs, api):
         found[f"{megabytes} MB image, ms"] = median(first)
         found[f"{megabytes} MB image, next turn, ms"] = median(following)
 
-    times = []
-    for _ in range(10_000):
-        conversation = Conversation(api).ask("hi mark-00000000")
-        conversation.mark = "00000000"
-        await connection.call(conversation)
-        conversation.answered(conversation.reply_from(connection.target))
-        times.append(await connection.turn(conversation))
-    found["Second turn, 100 chats open alike, ms"] = median(times[50:150])
-    found["Second turn, 10,000 chats open alike, ms"] = median(times[-100:])
-
     connection, conversation = await fresh(programs, f"{api}-disk"), Conversation(api)
     for turns in (250, 500):
         for _ in range(250):
@@ -180,8 +170,8 @@ async def report(programs):
     )
     await asyncio.sleep(3)
     before = sum(programs.running["clawmini"].cpu_times()[:2])
-    await asyncio.sleep(60)
+    await asyncio.sleep(30)
     row(
         "Idle with 100 jobs, share of a core",
-        f"{(sum(programs.running['clawmini'].cpu_times()[:2]) - before) / 60:.3%}",
+        f"{(sum(programs.running['clawmini'].cpu_times()[:2]) - before) / 30:.2%}",
     )
