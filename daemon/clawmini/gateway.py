@@ -49,29 +49,22 @@ class Gateway:
         sink: ResponseSink,
     ) -> None:
         """Relays one request. `headers` are the client's own, and `only` can name the one client to stamp."""
-        self._store.requests += 1
-        try:
-            await self._relay(outgoing, headers, only, settings, sink)
-        finally:
-            self._store.requests -= 1
+        zone = zone_for(settings.timezone)
+        with self._store.request():
+            call = None
+            if endpoint := endpoint_of(outgoing.method, outgoing.path):
+                try:
+                    call = await self._prepare(endpoint, outgoing, headers, only, settings, zone)
+                except _PassesUnstamped as reason:
+                    if endpoint.purpose != "count" and not endpoint.wire.only_loads(outgoing.body):
+                        await self._count_unstamped(headers.get("User-Agent", ""), str(reason))
+            if call:
+                await self._send(call, outgoing, zone, sink)
+            else:
+                await pass_through(self._client, outgoing, sink)
 
-    async def _relay(
-        self,
-        outgoing: Outgoing,
-        headers: Mapping[str, str],
-        only: str,
-        settings: Settings,
-        sink: ResponseSink,
-    ) -> None:
-        call, zone = None, zone_for(settings.timezone)
-        if endpoint := endpoint_of(outgoing.method, outgoing.path):
-            try:
-                call = await self._prepare(endpoint, outgoing, headers, only, settings, zone)
-            except _PassesUnstamped as reason:
-                if endpoint.purpose != "count" and not endpoint.wire.only_loads(outgoing.body):
-                    await self._count_unstamped(headers.get("User-Agent", ""), str(reason))
-        if call is None:
-            return await pass_through(self._client, outgoing, sink)
+    async def _send(self, call: Call, outgoing: Outgoing, zone: Zone, sink: ResponseSink) -> None:
+        """Sends a call, and stores what comes of it before the client gets the reply's end."""
         storing = call.backlog and asyncio.create_task(self._store_in_steps(call.backlog))
         async with exchange(self._client, outgoing, call.wire, call.wire.reply(), sink) as response:
             # A failure to fetch a reply says nothing of the call that is making it.
@@ -82,7 +75,6 @@ class Gateway:
                         await storing
                 finally:
                     await self._store.keep(lambda _: self._core.record(call, response, moment))
-        return None
 
     async def _store_in_steps(self, backlog: Backlog) -> None:
         await asyncio.sleep(_HEAD_START_SECONDS)

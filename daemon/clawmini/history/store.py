@@ -10,7 +10,8 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -62,7 +63,7 @@ class Store:
             for pragma in _PRAGMAS:
                 self.db.execute(f"PRAGMA {pragma}")
         self.on_rollback: Callable[[], object] = lambda: None  # for those who cache what they wrote
-        self.requests = 0  # that the gateway has under way
+        self._requests = 0
         self._inode = os.stat(path).st_ino
         self._writes: list[_Write] = []
         self._committed = asyncio.Event()
@@ -85,6 +86,15 @@ class Store:
             return os.stat(self.path).st_ino == self._inode and not self._syncer.file_is_deleted()
         except OSError:
             return False
+
+    @contextmanager
+    def request(self) -> Iterator[None]:
+        """Counts a request as under way. While it is the only one, its writes do not wait for company."""
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
 
     def read(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -115,7 +125,7 @@ class Store:
     ) -> _Write:
         loop = asyncio.get_running_loop()
         self._writes.append(write := _Write(work, dry_run, time.monotonic(), loop.create_future(), is_kept))
-        if len(self._writes) == 1 and self.requests == 1:  # there is nobody to share the commit with
+        if len(self._writes) == 1 and self._requests == 1:
             self._commit_waiting()
         elif len(self._writes) == 1:
             loop.call_soon(self._commit_waiting)
