@@ -1,6 +1,6 @@
 """A database of each released format opens whole, and its conversations go on with the same stamps.
 
-The files in `released/` never change. Before a release with a new migration, add a pair with:
+The files in `released/` never change. Before a release with a new migration, add its samples with:
 python -m tests.history.test_upgrades
 """
 
@@ -51,6 +51,16 @@ def test_a_released_database_opens_whole_and_goes_on_with_the_same_stamps(idle, 
     assert [list(row[:columns]) for row in idle.sql("SELECT * FROM history ORDER BY id")] == then["history"]
     assert len(idle.objects("history", "--search", "cafe")) == 2 * len(APIS)
     assert [job["detail"] for job in idle.objects("jobs")] == ["far off"]
+    assert go_on(idle, then["histories"]) == then["requests"]
+
+
+@pytest.mark.parametrize("export", sorted(RELEASED.glob("*.jsonl.gz")), ids=lambda path: path.name)
+def test_a_released_export_imports_whole_and_goes_on_with_the_same_stamps(idle, export):
+    then = json.loads((RELEASED / export.name.replace(".jsonl.gz", ".json")).read_text())
+    idle.cli("import", "-", input=gzip.decompress(export.read_bytes()).decode())
+    idle.configure(**SETTINGS).at("2026-11-02 10:00").start()
+    less_ids = [list(row[1:]) for row in idle.sql("SELECT * FROM history")]
+    assert sorted(less_ids, key=repr) == sorted((row[1:] for row in then["history"]), key=repr)
     assert go_on(idle, then["histories"]) == then["requests"]
 
 
@@ -110,9 +120,11 @@ if __name__ == "__main__":
         World(Path(folder), provider) as world,
     ):
         histories = write_sample(world.configure(**SETTINGS).start())
+        export = gzip.compress(world.cli("export").stdout.encode())
         world.cli("backup", copy := Path(folder) / "copy.db")
         notes = {"migrations": checksums(), "history": world.sql("SELECT * FROM history ORDER BY id")}
         notes |= {"histories": histories, "requests": go_on(world, histories)}
         with stem.with_suffix(".db.gz").open("xb") as file:
             file.write(gzip.compress(copy.read_bytes()))
+        stem.with_suffix(".jsonl.gz").write_bytes(export)
         stem.with_suffix(".json").write_text(json.dumps(notes, indent=1) + "\n")
