@@ -148,7 +148,11 @@ def test_an_export_that_was_cut_short_is_refused(world, idle):
     world.send("hi")
     lines = world.cli("export").stdout.splitlines(keepends=True)
     assert "the file is empty" in idle.fails("import", "-")
-    assert "may be cut short" in idle.fails("import", "-", input="".join(lines[:-1]))
+    for count in range(1, len(lines)):
+        for next_export in ([], lines):
+            error = idle.fails("import", "-", input="".join(lines[:count] + next_export))
+            assert f"line {count + 1}: the export is cut short" in error
+    assert "may be cut short" in idle.fails("import", "-", input="".join(lines[:-2] + lines[-1:]))
     assert "line 3: it is not valid JSON" in idle.fails(
         "import", "-", input="".join(lines[:2]) + lines[2][:20]
     )

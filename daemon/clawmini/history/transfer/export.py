@@ -37,6 +37,7 @@ def export_lines(db: Connection, chat_id: int | None) -> Iterator[str]:
         yield _line("message", message)
     for one in _dicts(db, calls):
         yield _line("call", one | ({"outcome": "interrupted"} if one["outcome"] == "running" else {}))
+    yield _line("end", {})
     db.execute("RELEASE export")
 
 

@@ -97,5 +97,9 @@ class CallLine(_Line, tag="call", kw_only=True):
     versions: Annotated[str, Meta(pattern=r"^[0-9a-f]*\Z")] | None = None
 
 
-Line = Header | ChatLine | MessageLine | CallLine
+class End(_Line, tag="end"):
+    """Shows that an export is whole. Formats 1 and 2 have none."""
+
+
+Line = Header | ChatLine | MessageLine | CallLine | End
 IN_HEX = ("key", "chain", "versions", "request_digest", "system_digest", "tools_digest", "messages_digest")

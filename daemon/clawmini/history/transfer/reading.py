@@ -16,7 +16,7 @@ from clawmini.history import format1
 from clawmini.history.layouts import runs_of
 from clawmini.history.threads import read_versions
 from clawmini.history.transfer import FORMAT
-from clawmini.history.transfer.lines import CallLine, Header, Line, MessageLine
+from clawmini.history.transfer.lines import CallLine, End, Header, Line, MessageLine
 from clawmini.stamps.style import style_named
 from clawmini.times import iso
 
@@ -33,7 +33,7 @@ class _ToolCall(msgspec.Struct):
 
 
 def read_lines(file: BinaryIO) -> Lines:
-    number, is_format_1 = 1, False
+    number, is_format_1, needs_end = 1, False, False
     try:
         while line := file.readline(limits.IMPORTED_BYTES):
             if len(line) == limits.IMPORTED_BYTES:
@@ -47,7 +47,11 @@ def read_lines(file: BinaryIO) -> Lines:
                 parsed: Line = msgspec.convert(values, _TYPES.get(as_str(values.get("type")), Line))
                 _check(parsed)
                 if isinstance(parsed, Header):
-                    is_format_1 = parsed.format == 1
+                    if needs_end:  # another export follows
+                        break
+                    is_format_1, needs_end = parsed.format == 1, parsed.format >= 3
+                elif isinstance(parsed, End):
+                    needs_end = False
                 elif is_format_1 and isinstance(parsed, MessageLine):
                     _upgrade(parsed)
                 yield number, parsed
@@ -58,6 +62,8 @@ def read_lines(file: BinaryIO) -> Lines:
         raise bad_line(number, "it is not in UTF-8") from None
     except (ClawminiError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
         raise bad_line(number, str(error)) from None
+    if needs_end:
+        raise bad_line(number, 'the export is cut short, as it does not close with {"type": "end"}')
 
 
 def bad_line(number: int, why: str) -> ClawminiError:
