@@ -8,7 +8,7 @@ from contextlib import suppress
 from clawmini import clients
 from clawmini.core.backlog import Backlog
 from clawmini.core.cache import PrefixCache
-from clawmini.core.core import Call, Core
+from clawmini.core.core import LONG_HISTORY, Call, Core
 from clawmini.core.request import parse
 from clawmini.core.storing import Arrival
 from clawmini.errors import ClawminiError
@@ -108,6 +108,8 @@ class Gateway:
                 await pause()
             if only and only != request.client:
                 raise _PassesUnstamped(f"it came from another program than {only}")
+            if len(request.entries) > LONG_HISTORY:
+                await self._store.read_in_steps(self._core.search_history(request))
             arrival = Arrival(
                 Moment.of(self._clock(), zone), settings.style.name, settings.tool_stamp_seconds
             )

@@ -7,9 +7,9 @@ from collections import defaultdict
 from statistics import median
 
 from tests.benchmarks import scale
-from tests.benchmarks.load import Agent, Connection, Conversation
-from tests.benchmarks.peers import throughput
-from tests.benchmarks.programs import BASELINE, Programs
+from tests.benchmarks.load import Agent, Connection, Conversation, Target
+from tests.benchmarks.peers import throughput, timed_turn
+from tests.benchmarks.programs import BASELINE, PORTS, Programs
 from tests.support.world import APIS
 
 
@@ -39,6 +39,14 @@ class Side:
             yield label, await self.connection.call(conversation.ask(), stream)
         for _ in range(5):
             yield "1,000 requests from 16 clients", 1e6 / await throughput(self.connection.target, 1.5)
+
+    async def first_word(self):
+        direct = await Connection.to(Target("direct", PORTS["direct"]))
+        for _ in range(50):
+            talks = [(connection, Conversation()) for connection in (self.connection, direct)]
+            for _ in range(8):
+                times = await timed_turn(talks)
+                yield "Added before the first word of a short chat", times["clawmini"] - times["direct"]
 
     async def long_chats(self):
         for conversation, label, first, last in (
@@ -91,7 +99,7 @@ class Side:
             yield "`chats delete big`", programs.run("clawmini", "chats", "delete", "big", "--yes")
 
 
-MEASURES = ("short_chats", "long_chats", "large_requests", "alike", "commands", "start")
+MEASURES = ("short_chats", "first_word", "long_chats", "large_requests", "alike", "commands", "start")
 
 
 async def report(programs):

@@ -1,6 +1,7 @@
 """How long small requests take while something large goes on."""
 
 import asyncio
+import os
 import time
 from statistics import quantiles
 
@@ -31,6 +32,7 @@ async def report(programs):
     huge = [Conversation(unseen=10_000) for _ in range(5)]
     connection = await fresh(programs, "beside")
     other = await Connection.to(connection.target)
+    os.sync()  # or the disk would still be writing that file while requests are timed alone
 
     async def one_a_second():
         for conversation in huge:

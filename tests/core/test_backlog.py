@@ -174,6 +174,25 @@ def test_the_conversation_goes_on_with_its_stamp(world, api):
     assert world.column("SELECT count(*) FROM messages") == [306]
 
 
+@pytest.mark.parametrize(("before", "after"), [(0, 2500), (1200, 1300), (2500, 0), (1000, 996), (0, 1998)])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_known_turns_keep_their_stamps_anywhere_in_a_long_history(world, before, after, restarts):
+    unseen = [(user, assistant)[number % 2](f"old{number}") for number in range(before + after)]
+    client, questions = Client(world), [f"{word} " * 30 for word in ("first", "second")]
+    client.history += unseen[:before]
+    for question in questions:
+        client.say(question)
+    world.later(minutes=1)
+    if restarts:
+        world.restart()
+    client.history += unseen[before:]
+    assert [one for one in client.say("new") if one.startswith("[")] == [
+        *(stamped("09:07", question) for question in questions),
+        stamped("09:08", "new"),
+    ]
+    assert world.column("SELECT count(*) FROM messages") == [before + after + 6]
+
+
 SHAPES = {
     "question": [user("Why?")],
     "image": [user([IMAGE, text("This.")])],

@@ -155,7 +155,7 @@ class Turn:
         if before and not before["reply_id"] and Quirk.MUST_ALTERNATE in self.setup.quirks:
             self._tell("notice", f"{self.setup.model} {_NOTICES[Quirk.MUST_ALTERNATE]}")
         if before:
-            await self._read_in_steps(self._core.threads.load(before["id"]))
+            await self._store.read_in_steps(self._core.threads.load(before["id"]))
         drops_at = None  # the size beyond which the provider drops messages without a word
         if Quirk.DROPS_OLD_MESSAGES in self.setup.quirks:
             drops_at = await _ollama_context(self._client, self.setup, self._key)
@@ -176,10 +176,6 @@ class Turn:
             self._may_be_quiet &= only_looks and self._said_in(reply) in ("", QUIET_REPLY)
             await self._run_tools(reply.calls)
         raise ClawminiError(f"the model was still calling tools after {ROUNDS} rounds, so the turn was ended")
-
-    async def _read_in_steps(self, steps: Iterator[bool]) -> None:
-        while self._store.read(lambda _: next(steps, False)):
-            await pause()
 
     def _ids(self, db: Connection) -> list[int]:
         return ids_for(db, self._chat_id, self.setup, lambda call_id: self._core.threads.of(call_id).ids)
@@ -263,7 +259,9 @@ class Turn:
         steps = self.draft.write()
         while not (request := next(steps)):
             await pause()
-        await self._read_in_steps(self._core.look_ahead(request, Arrival(self._now(), self.setup.style)))
+        await self._store.read_in_steps(
+            self._core.make_versions(request, Arrival(self._now(), self.setup.style))
+        )
         call, reply = await self._store.write(lambda db: self._prepare(db, request)), wire.reply()
         headers = {"Content-Type": "application/json", "User-Agent": "clawmini"} | wire.headers(self._key)
         outgoing = Outgoing(

@@ -91,7 +91,9 @@ class Aligner(Struct, dict=True):
         summaries = (at for at in range(self.end) if entries[at].summarises)
         for compaction in next(map(self._bringing, summaries), [])[:1]:  # it names the chat as a session does
             self.session_chat = self.session_chat or compaction.chat_id
-        said = [at for at in reversed(range(last)) if entries[at].role != "system"]
+        unknown = self.request.unknown
+        searched = chain(reversed(range(unknown.stop, last)), reversed(range(min(unknown.start, last))))
+        said = [at for at in searched if entries[at].role != "system"]
         known = messages.known_keys(self.db, [entries[at].key for at in said], MOST_CANDIDATES)
         earlier = list(islice(filter(None, (self._bringing(said[at]) for at in known)), 2))
         if complete := pair([*chain(*earlier), *self._resembling(last)]):

@@ -28,6 +28,8 @@ from clawmini.stamps.moment import Moment
 from clawmini.stamps.style import OFF
 
 _STEP = 100  # messages, whose versions take a millisecond or two to make
+_KEYS_A_STEP = 1000
+LONG_HISTORY = 2 * _KEYS_A_STEP  # messages, beyond which `search_history` is worth its time
 _SETUP = {
     "provider": "the model changed",
     "model": "the model changed",
@@ -63,7 +65,24 @@ class Core:
         """Drops what is cached of the database, after a transaction was taken back."""
         self.threads.forget()
 
-    def look_ahead(self, request: Request, arrival: Arrival) -> Iterator[bool]:
+    def search_history(self, request: Request) -> Iterator[bool]:
+        """Finds a client's last known message and reads its thread, which `prepare` would do with no pause.
+
+        This only reads, and yields True wherever it can be paused.
+        """
+        db, entries = self._db, request.entries
+        for end in range(len(entries), 0, -_KEYS_A_STEP):
+            step = reversed(entries[max(0, end - _KEYS_A_STEP) : end])
+            keys = [entry.key for entry in step if entry.role != "system"]
+            if known := messages.known_keys(db, keys, 1):
+                for call in calls.bringing(db, "key", keys[known[0]])[:1]:
+                    if call.outcome == "ok":  # or its backlog may not be stored yet
+                        yield from self.threads.load(call.call_id)
+                return
+            request.unknown = range(max(0, end - _KEYS_A_STEP), len(entries) - _KEYS_A_STEP)
+            yield True
+
+    def make_versions(self, request: Request, arrival: Arrival) -> Iterator[bool]:
         """Makes the versions of a long request of our own, which `prepare` would make without a pause.
 
         Every message needs one after an import or a change of format. This only reads, and yields True

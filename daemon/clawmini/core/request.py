@@ -50,6 +50,7 @@ class Request(Struct):
     parent_session: str = ""  # of a subagent
     is_side: bool = False
     is_classifier: bool = False  # a side request that judges the conversation, and so gets it as it is
+    unknown: range = range(0)  # indexes of entries whose keys were looked for ahead, in vain
     # One of our own comes with its chat, and a row for each message after the system prompt.
     chat_id: int | None = None
     rows: Sequence[Row] = ()

@@ -21,6 +21,7 @@ from clawmini.history import calls, database, importing, runs, schema
 from clawmini.history.database import Connection
 from clawmini.history.syncing import Syncer
 from clawmini.history.upkeep import Upkeep
+from clawmini.pacing import pause
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +102,11 @@ class Store:
             return work(self.db)
         except sqlite3.Error as error:
             raise database.explain(self.path, error) from None
+
+    async def read_in_steps(self, steps: Iterator[bool]) -> None:
+        """Runs a long read, which yields True wherever other requests may have their turn."""
+        while self.read(lambda _: next(steps, False)):
+            await pause()
 
     async def write(self, work: Callable[[Connection], T], *, dry_run: bool = False) -> T:
         """Commits all of `work` or none. That survives a kill at once, and a power cut after `sync`.
