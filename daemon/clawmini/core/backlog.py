@@ -7,6 +7,7 @@ daemon is killed meanwhile, the client's next request brings the rest.
 
 import time
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
@@ -14,7 +15,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from clawmini.clients.profile import ClientProfile
-from clawmini.core.entry import own_part, read_entry
+from clawmini.core.entry import Entry, own_part, read_entry
 from clawmini.core.request import Request
 from clawmini.formats import FORMATS
 from clawmini.history import calls, layouts, messages, search
@@ -27,13 +28,13 @@ _LAST_ENTRIES = 8  # of a request, which show whether it needs a backlog's rows
 _Missing = list[tuple[int, int]]  # a place from a call's end, and the id that it has for that message
 
 
-def reserved_row(request: Request, index: int, row_id: int) -> Row:
-    """Returns the row that a message of a backlog will have. Its parent has the id before its own."""
-    entry = request.entries[index]
-    kind = request.kind_of(entry.role)
-    return Row(
-        row_id, kind, entry.role, row_id - 1, evidence=entry.evidence, key=entry.key, digest=entry.digest
-    )
+def reserved_rows(request: Request, entries: Iterable[Entry], ids: Iterable[int]) -> list[Row]:
+    """Returns the rows that the messages of a backlog will have. Each one's parent has the id before it."""
+    kinds = {role: request.kind_of(role) for role in ("user", "assistant", "tool")}
+    return [
+        Row(row_id, kinds[e.role], e.role, row_id - 1, False, e.evidence, None, False, False, e.key, e.digest)
+        for e, row_id in zip(entries, ids, strict=False)
+    ]
 
 
 class Backlog(Struct, dict=True):
@@ -105,7 +106,9 @@ class Backlogs:
         for call, missing in self._killed:
             if self._brings(request, fingerprints, call, missing):
                 end = request.prompt_length + call["length"]
-                rows = {end + at: reserved_row(request, end + at, row_id) for at, row_id in missing}
+                ids = {end + at: row_id for at, row_id in missing}
+                reserved = reserved_rows(request, [request.entries[at] for at in ids], ids.values())
+                rows = dict(zip(ids, reserved, strict=True))
                 Backlog(db, request, call["chat_id"], call["id"], call["started_at"], rows, [*rows]).store()
                 self._threads.forget()  # it may hold that call with stand-ins
 

@@ -1,13 +1,13 @@
 """Gives each message of a request its row: stores the new ones, and notes how known ones have changed."""
 
-from itertools import chain
+from itertools import chain, count
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from clawmini.core import stamping
 from clawmini.core.alignment import chain_at
-from clawmini.core.backlog import reserved_row
+from clawmini.core.backlog import reserved_rows
 from clawmini.core.pairing import is_wrapped
 from clawmini.core.placing import Place
 from clawmini.core.request import Request
@@ -46,9 +46,12 @@ class Storer(Struct):
         rows = self.rows = list(alignment.rows)
         todo = [*range(unchanged.start), *range(unchanged.stop, len(entries))]
         # What a provider hands back with its summary is stored already, and holds our stamps.
-        summarised = max((at for at in todo if entries[at].summarises), default=0)
-        has_backlog = len(todo) > _MOST_AT_ONCE and sum(not rows[at] for at in todo) > _MOST_AT_ONCE
+        summarised = max([at for at in todo if entries[at].summarises], default=0)
+        has_backlog = len([at for at in todo if not rows[at]]) > _MOST_AT_ONCE
+        put_off_until = 0
         for index in todo:
+            if index < put_off_until:
+                continue
             entry = entries[index]
             if row := rows[index] or (entry.summarises and messages.with_key(self.db, entry.key)):
                 rows[index] = row if row.digest == entry.digest else self.changed(index, row)
@@ -59,7 +62,7 @@ class Storer(Struct):
             else:
                 row = self._add(index)
                 if has_backlog:
-                    self._put_off(index + 1, row)
+                    put_off_until = self._put_off(index + 1, row)
             is_as_stored = not entry.date_line and row.digest == entry.digest and row.key == entry.key
             rows[index] = row if is_as_stored else self._as_sent(index, row, row.stamps, may_cut=True)
         self._stamp_last_context()
@@ -145,16 +148,15 @@ class Storer(Struct):
         stamps = self._with_weekday(index, (*earlier, *row.stamps))
         return row if stamps == row.stamps else replace(row, revised=True, stamps=stamps)
 
-    def _put_off(self, start: int, parent: Row) -> None:
-        """Gives the plain history from `start` its ids, which follow that of the message just stored."""
-        request, rows, row_id = self.request, self.rows, parent.id
-        for index in range(start, self.place.first_new):
-            if rows[index] or not request.entries[index].is_plain:
-                break
-            row_id += 1
-            rows[index] = reserved_row(request, index, row_id)
-        self.late += range(start, start + row_id - parent.id)
-        messages.reserve_ids(self.db, row_id - parent.id)
+    def _put_off(self, start: int, parent: Row) -> int:
+        """Gives the plain history from `start` the ids after that of its parent. Returns where it ends."""
+        request, rows, entries = self.request, self.rows, self.request.entries
+        history = range(start, max(start, self.place.first_new))
+        end = next((at for at in history if rows[at] or not entries[at].is_plain), history.stop)
+        rows[start:end] = reserved_rows(request, entries[start:end], count(parent.id + 1))
+        self.late += range(start, end)
+        messages.reserve_ids(self.db, end - start)
+        return end
 
     def _add_leading(
         self, index: int, message: Message, parent: Row | None
