@@ -139,8 +139,8 @@ def found(db: Connection, wanted: Filter, query: Query) -> Generator[Record, Non
         if any(term.is_indexed for term in query.terms):
             condition = " AND ".join([*conditions, among(wanted.among, "+chat_id")])
             within = among(wanted.among) if _hold_few(db, wanted.among) else None
-            for row_id in search.newest_first(db, query, condition, wanted._asdict(), ids, within):
-                yield from filter(None, [message(db, row_id)])
+            for hits in search.newest_first(db, query, condition, wanted._asdict(), ids, within):
+                yield from stack.enter_context(closing(db.execute(_LISTED, (str(hits),))))
         else:
             select = _select([*conditions, _among(db, wanted)], f"{_AT} DESC, m.id DESC")
             yield from stack.enter_context(closing(db.execute(select, wanted._asdict())))
@@ -224,6 +224,10 @@ def _select(conditions: list[str], order: str) -> str:
 
 
 _ONE = _select(["m.id = ?", "kind != 'tools'"], "m.id")
+_LISTED = f"""
+    SELECT {_COLUMNS} FROM json_each(?) CROSS JOIN messages AS m ON m.id = value
+    CROSS JOIN chats ON chats.id = chat_id WHERE kind != 'tools'
+"""  # in the list's order
 
 
 def _among(db: Connection, wanted: Filter) -> str:

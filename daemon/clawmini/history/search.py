@@ -1,8 +1,10 @@
 """Full-text search. The index trails the messages a little, and a search makes up the difference."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from clawmini.history.database import NOT_BACKGROUND, Connection, transaction, tuples
@@ -116,8 +118,8 @@ def prepare(db: Connection, query: Query) -> None:
 
 def newest_first(
     db: Connection, query: Query, condition: str, values: dict[str, Any], ids: range, within: str | None
-) -> Iterator[int]:
-    """Yields the ids of the messages that hold a query's words and meet a condition, by falling time.
+) -> Iterator[list[int]]:
+    """Yields lists of the ids of the messages that hold a query's words and meet a condition, latest first.
 
     The index is in the order of ids, and an import gives old messages new ids. So it is read in blocks,
     the one with the latest message first, and a hit waits until no unread block can hold a later one.
@@ -155,8 +157,10 @@ def newest_first(
             run = [block for _, block in adjacent]
             waiting += hits("search", run[0] * BLOCK, (run[-1] + 1) * BLOCK)
         waiting.sort()
-        while waiting and (not blocks or waiting[-1][0] > blocks[0]["latest"]):
-            yield waiting.pop()[1]
+        left = bisect_right(waiting, blocks[0]["latest"], key=itemgetter(0)) if blocks else 0
+        if ready := [row_id for _, row_id in reversed(waiting[left:])]:
+            del waiting[left:]
+            yield ready
 
 
 def _phrase(term: Term) -> str:
