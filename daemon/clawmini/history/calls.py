@@ -61,6 +61,10 @@ _START = f"""
     INSERT INTO calls (uid, outcome, {", ".join(Start.__struct_fields__)})
     VALUES (?, 'running', {", ".join("?" * len(Start.__struct_fields__))})
 """
+_SUMMARY = """
+    id, chat_id, provider, model, api, style, undated, side, outcome, status, last_id, reply_id,
+    error, length, system_digest, tools_digest, messages_digest, versions IS NOT NULL AS is_exact
+"""
 _CANDIDATE = "last_id, calls.chat_id, outcome, started_at, calls.api, model, system_digest"
 _SETUP = "(calls.api, model, system_digest)"
 _IS_OPEN = """NOT EXISTS (
@@ -103,12 +107,8 @@ def is_unfinished(db: Connection, call_id: int) -> bool:
     return bool(db.execute(query, (call_id,)).fetchone())
 
 
-def _newest(db: Connection, condition: str, *values: object) -> Record | None:
-    query = f"""
-        SELECT id, chat_id, provider, model, api, style, undated, side, outcome, status, last_id, reply_id,
-            error, length, system_digest, tools_digest, messages_digest, versions IS NOT NULL AS is_exact
-        FROM visible_calls AS calls WHERE {condition} ORDER BY id DESC LIMIT 1
-    """
+def _newest(db: Connection, condition: str, *values: object, columns: str = _SUMMARY) -> Record | None:
+    query = f"SELECT {columns} FROM visible_calls AS calls WHERE {condition} ORDER BY id DESC LIMIT 1"
     found: Record | None = db.execute(query, values).fetchone()
     return found
 
@@ -180,7 +180,7 @@ def retried(db: Connection, request_digest: bytes, since: str, until: str) -> Re
             AND request_digest = ?1 AND (outcome = 'ok' OR outcome = 'cancelled' AND reply_id IS NOT NULL)
         )
     """
-    return _newest(db, condition, request_digest, since, until)
+    return _newest(db, condition, request_digest, since, until, columns="id, chat_id")
 
 
 def _bringing(db: Connection, condition: str, order: str, *values: object) -> list[Candidate]:

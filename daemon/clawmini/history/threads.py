@@ -26,6 +26,8 @@ else:
 _SHORTEST_CHAIN = 64
 _CACHED_ROWS = 200_000
 _STEP = 200  # rows, which take a millisecond to read
+_SPACED = b" "  # the patch that stands for `_spaced`
+_MOST_SPACES = 16
 
 
 class Version(Struct, frozen=True, array_like=True):
@@ -177,6 +179,8 @@ def _diff(stored: bytes, sent: bytes) -> bytes:
     """Compresses `sent` with `stored` as the dictionary, as `zstd --patch-from` does."""
     if sent == stored:
         return b""
+    if 0 < len(sent) - len(stored) <= _MOST_SPACES and _spaced(stored) == sent:
+        return _SPACED
     options: dict[int, int] = {zstd.CompressionParameter.compression_level: 1}
     if len(stored) > 2**15:
         options[zstd.CompressionParameter.window_log] = min(27, len(stored).bit_length() + 1)
@@ -185,7 +189,12 @@ def _diff(stored: bytes, sent: bytes) -> bytes:
 
 
 def patched(stored: bytes, patch: bytes) -> bytes:
-    return zstd.decompress(patch, _dictionary(stored))
+    return _spaced(stored) if patch == _SPACED else zstd.decompress(patch, _dictionary(stored))
+
+
+def _spaced(json: bytes) -> bytes:
+    """Adds the spaces that Python's `json.dumps` puts between strings, as most scripts send a reply back."""
+    return json.replace(b'":"', b'": "').replace(b'","', b'", "')
 
 
 def _dictionary(stored: bytes) -> tuple["zstd.ZstdDict", int]:
