@@ -18,6 +18,7 @@ import pytest
 import time_machine
 
 from clawmini.history import clearing, database, deleting, importing, schema, threads
+from tests.history.test_merging import exported, take_in
 from tests.history.test_owning import forked
 from tests.support.client import Client, assistant, stamped, text, user
 from tests.support.provider import Pause, refuse
@@ -468,11 +469,8 @@ def test_a_message_that_was_merged_into_a_shared_one_stays_only_if_a_fork_has_it
     assert fork.say("again")[:-1] == sent
 
 
-@pytest.mark.parametrize("seed", [0, 1, 6])
-def test_deleting_among_random_forks_changes_no_other_call_and_leaves_only_what_they_sent(world, seed):
-    chance, words = random.Random(seed), (f"word{number:03}x" for number in count())
-    clients = [Client(world, "claude", {"x-session-id": "0"})]
-    for _ in range(30):
+def fork_at_random(world, chance, words, clients, turns):
+    for _ in range(turns):
         client = chance.choice(clients)
         if client.history and chance.random() < 0.3:
             clients.append(client := fork_of(client, str(len(clients)), deepcopy(client.history)))
@@ -483,19 +481,61 @@ def test_deleting_among_random_forks_changes_no_other_call_and_leaves_only_what_
         world.later(minutes=1)
         client.say([{"type": "image", "data": next(words)}, text(next(words)), text(next(words))])
 
-    def sent():
-        with schema.opened(world.workspace.database) as db:
-            calls = db.execute("SELECT id, api FROM calls").fetchall()
-            return {
-                call[0]: [(row.stamps, body) for row, _, body in threads.as_sent(db, *call)[0]]
-                for call in calls
-            }
 
-    before, chat_ids = sent(), world.column("SELECT id FROM chats")
+def all_sent(world):
+    """The stamps and bytes of each call's messages, by its uid."""
+    with schema.opened(world.workspace.database) as db:
+        return {
+            uid: [(row.stamps, body) for row, _, body in threads.as_sent(db, call_id, api)[0]]
+            for uid, call_id, api in db.execute("SELECT uid, id, api FROM calls").fetchall()
+        }
+
+
+def delete_by_id(world, chat_id):
+    with schema.opened(world.workspace.database, write=True) as db:
+        deleting.delete_chats(db, world.workspace.database, [chat_id], None)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 6])
+def test_deleting_among_random_forks_changes_no_other_call_and_leaves_only_what_they_sent(world, seed):
+    chance, words = random.Random(seed), (f"word{number:03}x" for number in count())
+    fork_at_random(world, chance, words, [Client(world, "claude", {"x-session-id": "0"})], 30)
+    before, chat_ids = all_sent(world), world.column("SELECT id FROM chats")
     for chat_id in chance.sample(chat_ids, len(chat_ids)):
-        with schema.opened(world.workspace.database, write=True) as db:
-            deleting.delete_chats(db, world.workspace.database, [chat_id], None)
-        assert (after := sent()).items() <= before.items()
+        delete_by_id(world, chat_id)
+        assert (after := all_sent(world)).items() <= before.items()
         on_disk = world.bytes_on_disk().decode("latin-1")
         assert set(re.findall(r"word\d+x", on_disk)) <= set(re.findall(r"word\d+x", str(after)))
     assert after == {}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_exports_from_before_and_after_a_deletion_keep_every_call_exact(world, new_world, seed):
+    chance, words = random.Random(seed), (f"word{number:03}x" for number in count())
+    clients, other, truth = [Client(world, "claude", {"x-session-id": "0"})], new_world(), {}
+    for _ in range(3):
+        fork_at_random(world, chance, words, clients, 10)
+        take_in(other, backup := exported(world))
+        truth = all_sent(world) | truth
+        delete_by_id(world, chance.choice(world.column("SELECT id FROM chats LIMIT 2")))
+        fork_at_random(world, chance, words, clients, 5)
+        truth = all_sent(world) | truth
+        take_in(other, exported(world))
+        take_in(world, backup)
+        assert all_sent(other) == truth
+        assert all_sent(world).items() <= truth.items()
+    for chat_id in world.column("SELECT id FROM chats"):
+        delete_by_id(world, chat_id)
+        assert all_sent(world).items() <= truth.items()
+    assert world.sql("SELECT 1 FROM messages") == []
+
+
+def test_a_message_that_was_edited_in_an_export_wedges_neither_the_page_nor_a_deletion(world, new_world):
+    original = Client(world, headers={"x-session-id": "original"})
+    original.say(f"{SECRET} is a word, in a question that is long enough for a patch to refer to it")
+    fork_of(original, "fork", [user([text(original.history[0]["content"])]), original.history[1]]).say("fork")
+    other = new_world().start()
+    take_in(other, exported(world).replace(SECRET.encode(), b"x"))
+    assert json.loads(other.http("-/seen?call=2").body)["missing"] == 1
+    delete_by_id(other, 1)
+    assert other.column("SELECT count(*) FROM chats") == [1]

@@ -22,8 +22,8 @@ class Loans:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._loans: dict[int, _Loan] = {}  # by message
-        # Of each chat that has a version of a loan: its last call, and that call's messages.
-        self._threads: dict[int, tuple[int | None, list[int]]] = {}
+        self._revising: set[int] = set()  # the chats that have a version of a loan
+        self._walk = layouts.Walk(db)
         self._through = 0
         self._read_new_calls()  # outside any transaction, as this one reads every call
 
@@ -55,7 +55,8 @@ class Loans:
         for message_id, _ in layouts.borrowed(db, [call]):
             if not (stored := db.execute(query, (message_id,)).fetchone()):
                 continue
-            loan, positions = self._loans.setdefault(message_id, _Loan()), positions or _positions(call)
+            loan = self._loans.setdefault(message_id, _Loan())
+            positions = positions or layouts.positions(call["layout"])
             if message_id not in positions:
                 loan.merged_into.add(min(other for other in positions if other > message_id))
                 continue
@@ -66,32 +67,13 @@ class Loans:
             ):
                 loan.whole_in = loan.whole_in or call
             elif not loan.whole_in:
-                self._threads.setdefault(call["chat_id"], (None, []))
-        if call["chat_id"] in self._threads:
-            ids = self._ids_of(call)
+                self._revising.add(call["chat_id"])
+        if call["chat_id"] in self._revising:
+            ids = self._walk.ids_of(call)
             for version in versions:
                 if version.position < len(ids) and (held := self._loans.get(ids[version.position])):
                     held.versions.append((call, version))
                     held.whole_in = held.whole_in or (None if version.patch else call)
-
-    def _ids_of(self, call: Record) -> list[int]:
-        last, ids = self._threads[call["chat_id"]]
-        if call["base_id"] == last:
-            layouts.apply(call["layout"], ids, int)
-        else:
-            ids = layouts.load(self._db, call["id"])
-        self._threads[call["chat_id"]] = call["id"], ids
-        return ids
-
-
-def _positions(call: Record) -> dict[int, list[int]]:
-    """Returns the places of each message that a call does not have from its base."""
-    positions: dict[int, list[int]] = {}
-    held = ((in_base, one) for in_base, run in layouts.runs_of(call["layout"]) for one in run)
-    for at, (in_base, message_id) in enumerate(held):
-        if not in_base:
-            positions.setdefault(message_id, []).append(at)
-    return positions
 
 
 def _hand_over(db: Connection, message_id: int, loan: _Loan) -> None:
@@ -130,9 +112,9 @@ def _as_first_held(
 ) -> dict[str, Any]:
     """Returns the columns that make a message its first version, and makes the others patches of that."""
     (call, first), (api, stored) = versions[0], messages.wire_of(db, message["id"])
-    json = threads.patched(stored, first.patch)
+    json, row = threads.patched(stored, first.patch) or stored, messages.rows(db, [message["id"]])[0]
     for holder, version in versions:
-        threads.repatch(db, holder["id"], version.position, stored, json)
+        threads.repatch(db, holder["id"], version.position, row, stored, json)
     # Blocks that were merged into it have rows of their own.
     texts = {part.text for part in FORMATS[api].parse(stored).texts} if api else set()
     merged = {text for text in texts if storable(text) not in message["content"]}

@@ -85,6 +85,34 @@ def load(db: Connection, call_id: int) -> list[int]:
     return ids
 
 
+class Walk:
+    """Gives the ids of one call after another. That is quick for a call that is based on its chat's last."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._last: dict[int, tuple[int, list[int]]] = {}  # by chat: a call and its messages
+
+    def ids_of(self, call: Record) -> list[int]:
+        last, ids = self._last.get(call["chat_id"], (None, []))
+        if call["base_id"] == last:
+            apply(call["layout"], ids, int)
+        else:
+            ids = load(self._db, call["id"])
+        self._last[call["chat_id"]] = call["id"], ids
+        return ids
+
+
+def positions(layout: str) -> dict[int, list[int]]:
+    """Returns the places of each message that a call does not have from its base."""
+    found: dict[int, list[int]] = {}
+    at = 0
+    for in_base, run in runs_of(layout):
+        for place, message_id in enumerate(() if in_base else run, at):
+            found.setdefault(message_id, []).append(place)
+        at += len(run)
+    return found
+
+
 def missing(db: Connection, layout: str) -> list[tuple[int, int]]:
     """Returns the ids in a layout that no message has, after their places from its end: -1 is the last."""
     runs, found = list(runs_of(layout)), []

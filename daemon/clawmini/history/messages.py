@@ -27,7 +27,7 @@ from clawmini.stamps.rules import tells_its_time
 # tool result, or after a client's context.
 END, RESULT, NOTE = "end", "result", "note"
 
-_ROW = """
+ROW = """
     id, kind, iif(display_role = 'user', 'user', role) AS speaker, parent_id, key, evidence, style, undated,
     stamp_on, date_line, CAST(wire AS BLOB) AS json, created_at, timezone, utc_offset, abbreviation, elapsed
 """
@@ -152,7 +152,7 @@ def exists(db: Connection, row_id: int) -> bool:
 
 
 def row_of(record: Record) -> Row:
-    """Reads a record that starts with the columns of `_ROW`."""
+    """Reads a record that starts with the columns of `ROW`."""
     row_id, kind, role, parent_id, key, evidence, style, undated, stamp_on, line, wire, *when = record[:16]
     stamps = (Stamp(stamp_on, Moment(*when)),) if stamp_on else ()
     start, _, end = (line or "").partition(" ")
@@ -174,7 +174,7 @@ def message_of(record: Record) -> Message:
 
 def rows(db: Connection, ids: Sequence[int]) -> list[Row]:
     """Returns the rows with these ids. One that the user deleted by hand is an empty stand-in."""
-    query = f"SELECT {_ROW} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
+    query = f"SELECT {ROW} FROM messages WHERE id IN (SELECT value FROM json_each(?))"
     found = {record[0]: row_of(record) for record in db.execute(query, (json.dumps(ids),))}
     return [found.get(row_id) or Row(row_id, "context", "system") for row_id in ids]
 
@@ -219,7 +219,7 @@ def known_keys(db: Connection, keys: list[bytes], most: int) -> list[int]:
 
 
 def with_key(db: Connection, key: bytes) -> Row | None:
-    found = db.execute(f"SELECT {_ROW} FROM visible_messages WHERE key = ? LIMIT 1", (key,)).fetchone()
+    found = db.execute(f"SELECT {ROW} FROM visible_messages WHERE key = ? LIMIT 1", (key,)).fetchone()
     return row_of(found) if found else None
 
 
@@ -251,7 +251,7 @@ def with_calls(db: Connection, ids: list[int]) -> list[Record]:
     query = f"""
         SELECT m.*, provider, model, system_digest, tools_digest, length, input_tokens
         FROM (
-            SELECT {_ROW}, content, api, partial, call_id FROM messages
+            SELECT {ROW}, content, api, partial, call_id FROM messages
             WHERE id IN (SELECT value FROM json_each(?)) AND (role != 'system' OR display_role = 'user')
         ) AS m LEFT JOIN calls ON calls.id = call_id
     """

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clawmini.formats.spans import Span, dumps
+from clawmini.formats.spans import Span, dumps, loads
 from clawmini.history import layouts, messages
 from clawmini.history.database import Connection
 from clawmini.history.messages import Row, Stamp
@@ -38,6 +38,10 @@ class Version(Struct, frozen=True, array_like=True):
     stamps: tuple[Stamp, ...]
     date_line: Span | None
     patch: bytes  # empty if the bytes are the stored ones
+
+    @classmethod
+    def of(cls, position: int, row: Row, patch: bytes) -> "Version":
+        return cls(position, row.revised, row.key, row.digest, row.stamps, row.date_line, patch)
 
 
 read_versions = msgspec.msgpack.Decoder(list[Version]).decode
@@ -112,9 +116,7 @@ class Threads:
         for at, row in enumerate(rows[same:], same):
             before = inherited[at] if inherited else None
             if row != before if before else row.revised:
-                versions.append(
-                    Version(at, row.revised, row.key, row.digest, row.stamps, row.date_line, patch_at(at))
-                )
+                versions.append(Version.of(at, row, patch_at(at)))
         self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
         return base.call_id, layout, msgspec.msgpack.encode(versions)
 
@@ -142,6 +144,7 @@ def as_sent(db: Connection, call_id: int, api: str) -> tuple[list[tuple[Row, str
             missing += 1
         elif version and version.patch:
             stored_api, json = api, patched(json, version.patch)
+            missing += not json
         elif not (json or row.key):  # imported as text alone
             json = dumps({"role": row.role, "content": text})
         if json:  # what was typed beside a tool's result is imported within that
@@ -149,13 +152,16 @@ def as_sent(db: Connection, call_id: int, api: str) -> tuple[list[tuple[Row, str
     return sent, missing
 
 
-def repatch(db: Connection, call_id: int, position: int, old: bytes, new: bytes) -> None:
-    """Keeps a version of a call as it is, while the stored message changes from `old` to `new`."""
+def repatch(db: Connection, call_id: int, position: int, row: Row, old: bytes, new: bytes) -> None:
+    """Keeps a message of a call as it was sent, while its stored bytes change from `old` to `new`.
+
+    `row` is the message as it was stored with `old`.
+    """
     call = dict(db.execute("SELECT * FROM calls WHERE id = ?", (call_id,)).fetchone())
-    call["versions"] = msgspec.msgpack.encode([
-        replace(one, patch=_diff(new, patched(old, one.patch))) if one.position == position else one
-        for one in read_versions(call["versions"])
-    ])  # fmt: skip
+    versions = {one.position: one for one in read_versions(call["versions"])}
+    held = versions.get(position) or Version.of(position, row, b"")
+    versions[position] = replace(held, revised=True, patch=_diff(new, patched(old, held.patch) or new))
+    call["versions"] = msgspec.msgpack.encode(list(versions.values()))
     db.execute(f"REPLACE INTO calls VALUES ({', '.join('?' * len(call))})", list(call.values()))
 
 
@@ -189,7 +195,14 @@ def _diff(stored: bytes, sent: bytes) -> bytes:
 
 
 def patched(stored: bytes, patch: bytes) -> bytes:
-    return _spaced(stored) if patch == _SPACED else zstd.decompress(patch, _dictionary(stored))
+    """Applies a patch. It gives nothing if the patch does not fit, as when an export was edited by hand."""
+    if patch in (b"", _SPACED):
+        return _spaced(stored) if patch else stored
+    try:
+        sent = zstd.decompress(patch, _dictionary(stored))
+        return sent if loads(b"[%b]" % sent) else b""
+    except (zstd.ZstdError, ValueError):
+        return b""
 
 
 def _spaced(json: bytes) -> bytes:

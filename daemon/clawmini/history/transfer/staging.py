@@ -12,6 +12,7 @@ from clawmini.history import chats, importing, layouts, search
 from clawmini.history.database import NOT_BACKGROUND, UNLISTED, Connection, Record, transaction
 from clawmini.history.transfer.lines import IN_HEX, CallLine, ChatLine, MessageLine
 from clawmini.history.transfer.reading import Lines, bad_line
+from clawmini.history.transfer.repatching import repatch_calls
 from clawmini.times import iso
 
 Progress = Callable[[int], None]
@@ -66,6 +67,7 @@ def import_lines(db: Connection, path: str, lines: Lines, rename: str | None, pr
         message_ids, call_ids = steps.take_ids(added, new_calls)
         renamed = _find_chats(steps, rename)
         _Copier(db, {"messages": message_ids, "calls": call_ids}, progress).run(steps)
+        repatch_calls(steps, call_ids)
         merged = db.execute(_MERGED).fetchall()
         db.execute("PRAGMA synchronous = FULL")
         with transaction(db):
@@ -118,7 +120,7 @@ def _stage_row(db: Connection, number: int, line: MessageLine | CallLine) -> Non
         if not db.execute(
             f"SELECT 1 FROM new_{table} WHERE id = ? AND uid = ?", (line.id, line.uid)
         ).fetchone():
-            raise bad_line(number, f"id {line.id} is used twice") from None
+            raise bad_line(number, f"id {line.id} is used twice; import each export by itself") from None
 
 
 def _check_references(db: Connection) -> None:
