@@ -7,6 +7,7 @@ import os
 import random
 import re
 import signal
+import tarfile
 import time
 import zipfile
 from datetime import UTC, datetime, timedelta
@@ -283,6 +284,16 @@ def test_a_forked_session_shares_what_it_copied(idle, tmp_path):
     assert len(idle.objects("history", "--chat", "claude/yes")) == 4
 
 
+def test_a_long_chain_of_forks_doubles_nothing(idle, tmp_path):
+    log = ClaudeCode()
+    for number in range(30):
+        log.session = f"fork{number}"
+        log.records = [record | {"sessionId": log.session} for record in log.records]
+        exchange(log, f"question {number}").save(tmp_path / f"in/{number:02}.jsonl")
+    assert idle.cli("import", tmp_path / "in").stdout.startswith("Imported 60 message(s);")
+    assert len(idle.sql(TOKENS)) == 30
+
+
 def test_a_resumed_claude_code_session_goes_on_with_its_times_where_signatures_allow(world, tmp_path):
     log, client, calls = ClaudeCode(), Client(world, "claude", CLAUDE), [tool_use(), tool_use()]
     log.user("Signed.")
@@ -532,6 +543,23 @@ def test_an_unknown_file_gets_one_line_with_the_formats(idle, tmp_path):
         assert all(name in error for name in ("Claude Code", "Codex", "opencode", "ChatGPT", "Claude.ai"))
     assert idle.fails("import", tmp_path / "gone").endswith("gone: No such file or directory")
     assert "opencode export" in idle.fails("import", "opencode")
+
+
+@pytest.mark.parametrize("kind", ["zip", tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_an_archive_is_never_read_as_one_transcript(idle, tmp_path, kind):
+    log, path = exchange(ClaudeCode()).save(tmp_path / "a.jsonl"), tmp_path / "archive"
+    with zipfile.ZipFile(path, "w") if kind == "zip" else tarfile.open(path, "w", format=kind) as archive:
+        (archive.write if kind == "zip" else archive.add)(log)
+    with open(path, "rb") as file, idle.spawn("import", "-", stdin=file) as process:
+        assert "unpack it" in process.communicate()[1]
+    assert (process.returncode, idle.said()) == (1, [])
+
+
+def test_a_failure_to_take_the_lock_is_told_as_it_is(idle, tmp_path):
+    idle.cli("import", exchange(ClaudeCode()).save(tmp_path / "a.jsonl"))
+    os.remove(lock := f"{idle.workspace.database}.import.lock")
+    os.mkdir(lock)
+    assert "Is a directory" in idle.fails("import", exchange(ClaudeCode("s2")).save(tmp_path / "b.jsonl"))
 
 
 def test_a_bad_file_changes_nothing_and_does_not_stop_the_others(idle, tmp_path):

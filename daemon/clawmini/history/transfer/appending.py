@@ -163,9 +163,9 @@ class Writer(ExitStack):
     def file(self) -> Iterator[None]:
         """Takes back a file that fails. After any other the lock is kept, as its end is yet to be written."""
         if not self._lock:
-            self._lock = ExitStack()
-            self._lock.enter_context(importing.exclusively(self._db, self._path))
-            self._steps = importing.Steps(self._db)
+            with ExitStack() as lock:
+                lock.enter_context(importing.exclusively(self._db, self._path))
+                self._steps, self._lock = importing.Steps(self._db), lock.pop_all()
         try:
             yield
         except Exception:

@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 import sys
 import time
 import zipfile
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 2**18  # in which a format's signature is looked for
 _JSON = (".json", ".jsonl")
+_ARCHIVE = re.compile(rb"PK\x03\x04|.{257}ustar(\x0000|  \x00)", re.DOTALL)
 _DAMAGE = (zipfile.BadZipFile, NotImplementedError, zlib.error, zstd.ZstdError, EOFError)
 LIVE_SECONDS = 24 * 3600  # a turn can wait overnight for a permission
 
@@ -125,7 +127,10 @@ def opened(source: Source, progress: Callable[[int], None]) -> Iterator[io.Buffe
 
         # What is added from here on may reach the gateway after the import has looked for it there.
         most = source.size if source.size and source.version and not is_packed else sys.maxsize
-        yield io.BufferedReader(_Utf8(file, most, on_read), HEAD_BYTES)
+        text: io.BufferedReader = io.BufferedReader(_Utf8(file, most, on_read), HEAD_BYTES)
+        if _ARCHIVE.match(text.peek(HEAD_BYTES)):  # its files would be read as one, less each first line
+            raise ClawminiError("this is a tar file, or a zip in a pipe; unpack it, and import the folder")
+        yield text
 
 
 class _Utf8(io.RawIOBase):

@@ -17,6 +17,7 @@ from clawmini.history.database import NOT_BACKGROUND, Connection, storable
 from clawmini.stamps.moment import Moment
 
 _SLACK = timedelta(minutes=1)  # between a client's time for a message and the gateway's
+_MOST_COPIES = 20  # of one reply; a server that gives all replies one id would have every chat loaded
 
 
 class Stored(Struct, gc=False):
@@ -67,10 +68,11 @@ class Known:
 
     def load_related(self, evidence: list[str], response_ids: list[str]) -> None:
         """Loads the chats that hold any of these replies, whatever their session."""
-        query = """
-            SELECT chat_id FROM visible_messages WHERE evidence IN (SELECT value FROM json_each(?))
-            UNION SELECT chat_id FROM visible_calls WHERE response_id IN (SELECT value FROM json_each(?))
-            LIMIT 20
+        query = f"""
+            SELECT chat_id FROM json_each(?) CROSS JOIN messages AS m
+            ON m.id IN (SELECT id FROM visible_messages WHERE evidence = value LIMIT {_MOST_COPIES})
+            UNION SELECT chat_id FROM json_each(?) CROSS JOIN calls AS c
+            ON c.id IN (SELECT id FROM visible_calls WHERE response_id = value LIMIT {_MOST_COPIES})
         """
         if evidence or response_ids:
             for (chat_id,) in self._db.execute(
