@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -34,6 +35,7 @@ REPLY = objects(
 )
 
 
+@pytest.mark.timeout(3600)
 def test_odd_messages_and_replies(world, scale):
     @settings(max_examples=scale(150, 5000))
     @given(lists(MESSAGE) | SCALARS, REPLY)
@@ -41,6 +43,7 @@ def test_odd_messages_and_replies(world, scale):
     @example([{"parts": {"text": "<system-reminder>x</system-reminder>"}}], {})
     @example([{"role": "user", "content": 7, "images": ["x"]}], {})
     @example([{"role": "user", "content": [], "images": ["x"]}], {})
+    @example([{"parts": {"text": None}}], {})
     def check(messages, reply):
         world.provider.usual = lambda request: Raw(200, json.dumps(reply).encode())
         for path, field in [("v1/models/m:generateContent", "contents"), ("api/chat", "messages")]:

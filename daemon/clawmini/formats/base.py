@@ -87,6 +87,8 @@ class Format(ABC):
         start, end = spans.locate(json, path or (() if json.startswith(b'"') else ("content",)))
         if json.startswith(b'"', start):
             return end - 1, end - 1, spans.dumps(f"\n\n{text}")[1:-1]
+        if not json.startswith(b"[", start):  # it can hold no text, and the provider will say so
+            return end, end, b""
         comma = b"," if json[start + 1 : end - 1].strip() else b""
         return end - 1, end - 1, comma + spans.dumps(self.text_block(text))
 

@@ -52,7 +52,7 @@ class Gemini(Format):
             holder, path = as_dict(holder["content"]), ("content", "parts")
         given = holder.get("parts")
         parts = [_read_part(part, (*path, index)) for index, part in enumerate(as_dicts(given))]
-        if isinstance(given, dict) and "text" in given:  # the API takes a lone part in place of a list
+        if isinstance(given, dict) and isinstance(given.get("text"), str):  # the API takes a lone part too
             parts = [_read_part(given, path)]
         return Message("tool" if parts and all(part.kind == "result" for part in parts) else role, parts)
 
