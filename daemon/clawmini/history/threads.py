@@ -24,7 +24,8 @@ else:
     from backports import zstd
 
 _SHORTEST_CHAIN = 64
-_CACHED_ROWS = 200_000
+_CACHED_ROWS = 100_000
+_OVERHEAD_ROWS = 100  # what a thread counts for besides its own
 _STEP = 200  # rows, which take a millisecond to read
 _SPACED = b" "  # the patch that stands for `_spaced`
 _MOST_SPACES = 16
@@ -56,28 +57,49 @@ class Thread(Struct):
     replies: dict[int, Row] = {}  # by id, as far as they were needed
 
 
+class _Cache:
+    """Holds the threads that were added last, up to a number of rows."""
+
+    def __init__(self) -> None:
+        self.threads: OrderedDict[int, Thread] = OrderedDict()  # by call
+        self._rows = 0
+
+    def add(self, call_id: int, thread: Thread) -> None:
+        self.threads[call_id] = thread
+        self._rows += len(thread.rows) + _OVERHEAD_ROWS
+        while self._rows > _CACHED_ROWS and len(self.threads) > 1:
+            self.take(next(iter(self.threads)))
+
+    def take(self, call_id: int) -> Thread | None:
+        if thread := self.threads.pop(call_id, None):
+            self._rows -= len(thread.rows) + _OVERHEAD_ROWS
+        return thread
+
+
 class Threads:
     """Writes and reads threads, and keeps the recent ones in memory."""
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self._recent: OrderedDict[int, Thread] = OrderedDict()
-        self._weight = 0
         self.before_reading: Callable[[int], object] = lambda call_id: None  # may store rows that it lacks
+        self.forget()
 
     def forget(self) -> None:
-        self._recent.clear()
-        self._weight = 0
+        # Two caches, so that one busy agent's earlier calls do not push out the last call of each other one.
+        self._last, self._earlier = _Cache(), _Cache()
 
     def of(self, call_id: int) -> Thread:
         self.before_reading(call_id)
-        if call_id not in self._recent:
+        while not (thread := self._cached(call_id)):
             all(self.load(call_id))
-        return self._recent[call_id]
+        return thread
+
+    def _cached(self, call_id: int) -> Thread | None:
+        return self._last.threads.get(call_id) or self._earlier.threads.get(call_id)
 
     def load(self, call_id: int) -> Iterator[bool]:
         """Reads a thread into memory, unless it is there. It yields True wherever it can be paused."""
-        if call_id in self._recent:
+        if self._cached(call_id):
             return
         held, depth = _load(self._db, call_id)
         ids, rows = [row_id for row_id, _ in held], []
@@ -86,15 +108,15 @@ class Threads:
             step = slice(start, start + _STEP)
             found = zip(messages.rows(self._db, ids[step]), held[step], strict=True)
             rows += [_revised(row, version) if version else row for row, (_, version) in found]
-        if call_id not in self._recent:  # it can have been read during a pause
-            self._keep(Thread(call_id, rows, depth, ids, [row.digest for row in rows]), call_id)
+        if not self._cached(call_id):  # it can have been read during a pause
+            self._last.add(call_id, Thread(call_id, rows, depth, ids, [row.digest for row in rows]))
 
     def reply(self, call_id: int, reply_id: int) -> Row:
         replies = self.of(call_id).replies
         return replies.get(reply_id) or replies.setdefault(reply_id, messages.rows(self._db, [reply_id])[0])
 
     def note_reply(self, call_id: int, reply: Row) -> None:
-        if thread := self._recent.get(call_id):
+        if thread := self._cached(call_id):
             thread.replies[reply.id] = reply
 
     def encode(
@@ -117,17 +139,13 @@ class Threads:
             before = inherited[at] if inherited else None
             if row != before if before else row.revised:
                 versions.append(Version.of(at, row, patch_at(at)))
-        self._keep(Thread(call_id, rows, base.depth + 1, ids, digests), call_id)
+        if base_id and (earlier := self._last.take(base_id)):
+            self._earlier.add(base_id, earlier)
+        self._last.add(call_id, Thread(call_id, rows, base.depth + 1, ids, digests))
         return base.call_id, layout, msgspec.msgpack.encode(versions)
 
     def patch(self, row_id: int, sent: bytes) -> bytes:
         return _diff(messages.wire_of(self._db, row_id)[1], sent)
-
-    def _keep(self, thread: Thread, call_id: int) -> None:
-        self._recent[call_id] = thread
-        self._weight += len(thread.rows) + 100
-        while self._weight > _CACHED_ROWS and len(self._recent) > 1:
-            self._weight -= len(self._recent.popitem(last=False)[1].rows) + 100
 
 
 def as_sent(db: Connection, call_id: int, api: str) -> tuple[list[tuple[Row, str | None, bytes]], int]:
