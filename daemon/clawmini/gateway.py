@@ -14,6 +14,7 @@ from clawmini.core.storing import Arrival
 from clawmini.errors import ClawminiError
 from clawmini.formats import endpoint_of
 from clawmini.formats.base import Endpoint
+from clawmini.formats.reply import Reply
 from clawmini.formats.spans import UnknownShapeError
 from clawmini.history import traffic
 from clawmini.history.store import KEEP_SECONDS, Store
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _HEAD_START_SECONDS = 0.004  # for sending a request, before its backlog is stored
 _STEP_SECONDS = 0.001
+_LONG_STEP_SECONDS = 0.012  # saves commits, each of which writes pages all over an index
 
 
 class _PassesUnstamped(Exception):
@@ -65,10 +67,11 @@ class Gateway:
 
     async def _send(self, call: Call, outgoing: Outgoing, zone: Zone, sink: ResponseSink) -> None:
         """Sends a call, and stores what comes of it before the client gets the reply's end."""
-        storing = call.backlog and asyncio.create_task(self._store_in_steps(call.backlog))
-        async with exchange(self._client, outgoing, call.wire, call.wire.reply(), sink) as response:
+        reply = call.wire.reply()
+        storing = call.backlog and asyncio.create_task(self._store_in_steps(call.backlog, reply))
+        async with exchange(self._client, outgoing, call.wire, reply, sink) as response:
             # A failure to fetch a reply says nothing of the call that is making it.
-            if call.body or response.reply.ended:
+            if call.body or reply.ended:
                 moment = Moment.of(self._clock(), zone)
                 try:
                     if storing:
@@ -76,12 +79,16 @@ class Gateway:
                 finally:
                     await self._store.keep(lambda _: self._core.record(call, response, moment))
 
-    async def _store_in_steps(self, backlog: Backlog) -> None:
+    async def _store_in_steps(self, backlog: Backlog, reply: Reply) -> None:
+        def step(_: object) -> bool:
+            holds_up_nothing = reply.ended and not self._store.is_shared()
+            return backlog.store(_LONG_STEP_SECONDS if holds_up_nothing else _STEP_SECONDS)
+
         await asyncio.sleep(_HEAD_START_SECONDS)
         with suppress(ClawminiError, TimeoutError):  # `record` tries again, and says why it cannot
             while True:
                 async with asyncio.timeout(KEEP_SECONDS):
-                    if not await self._store.write(lambda _: backlog.store(_STEP_SECONDS)):
+                    if not await self._store.write(step):
                         return
                 await pause()
 

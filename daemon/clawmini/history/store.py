@@ -12,6 +12,7 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -64,7 +65,7 @@ class Store:
             for pragma in _PRAGMAS:
                 self.db.execute(f"PRAGMA {pragma}")
         self.on_rollback: Callable[[], object] = lambda: None  # for those who cache what they wrote
-        self._requests = 0
+        self._requests, self._shared_at = 0, -inf
         self._inode = os.stat(path).st_ino
         self._writes: list[_Write] = []
         self._committed = asyncio.Event()
@@ -96,6 +97,12 @@ class Store:
             yield
         finally:
             self._requests -= 1
+            if self._requests:
+                self._shared_at = time.monotonic()
+
+    def is_shared(self) -> bool:
+        """Tells whether several requests are under way, or were within the last second."""
+        return self._requests > 1 or time.monotonic() - self._shared_at < 1
 
     def read(self, work: Callable[[Connection], T]) -> T:
         try:
