@@ -58,7 +58,7 @@ class Side:
 
     async def large_requests(self):
         for api in APIS * 3:
-            for count in (1000, 10_000):
+            for count in (1000, 1000, 1000, 10_000):
                 conversation, label = Conversation(api, unseen=count), f"{count:,} messages"
                 yield f"{label}, all new", await self.connection.turn(conversation)
                 yield None, await asyncio.sleep(1)

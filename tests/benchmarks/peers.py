@@ -23,11 +23,14 @@ async def timed_turn(talks):
 
 async def catch_up(talks, turns):
     """Takes conversations so many turns further. The gateways that keep no state need not see those."""
-    for connection, conversation in talks * turns:
-        if connection.target.stamps:
-            await connection.turn(conversation)
-        else:
-            conversation.answered(conversation.ask().reply_from(connection.target))
+    for left in reversed(range(turns)):
+        for connection, conversation in talks:
+            if not connection.target.stamps:
+                conversation.answered(conversation.ask().reply_from(connection.target))
+            elif left:
+                await connection.turn(conversation)
+            else:  # streamed like those that follow, as an agent's requests all start alike
+                await connection.thoughtful_turn(conversation)
 
 
 async def added_time(targets, rounds):
