@@ -37,8 +37,8 @@ class Side:
                 yield None, await self.connection.turn(conversation)
             label = "A stream of 200 events" if stream else "11 messages"
             yield label, await self.connection.call(conversation.ask(), stream)
-        for _ in range(25):
-            yield "1,000 requests from 16 clients", 1e6 / await throughput(self.connection.target, 0.4)
+        for _ in range(15):
+            yield "1,000 requests from 16 clients", 1e6 / await throughput(self.connection.target, 1.5)
 
     async def first_word(self):
         direct = await Connection.to(Target("direct", PORTS["direct"]))
